@@ -26,6 +26,8 @@ def test_the_documented_query_finds_the_slow_rank_of_64(kerntap, monkeypatch):
     monkeypatch.syspath_prepend(SPARK)
     monkeypatch.setenv("SPARK_HOME", str(SPARK / "pyspark"))
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    # The query is over before Java's optimizing compiler pays for itself.
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
     names = {}
     exec(documented("python", "SparkSession"), names)
     try:

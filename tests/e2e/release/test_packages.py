@@ -126,11 +126,12 @@ def test_aarch64_under_qemu(packages, tmp_path):
     layers = "attribution/test_layers.py::test_every_launch_has_its_model_and_dotted_path"
     halves = [
         ["recording/test_hooks.py", "attribution/test_lines.py", layers],
-        ["recording/test_activity.py", "analysis/test_report.py"],
+        ["recording/test_activity.py", "analysis/test_report.py::test_the_default_report_is_the_summary_as_text"],
     ]
-    # Each test takes seconds there, so those that only vary the text or the imitated release are left to x86-64.
-    varied = "free_threaded 11.8 12.9 11030 reused_handle no_python hostile_text bad_timestamps bad_report top_cuts"
-    chosen = f"not ({' or '.join(varied.split())} or every_text_view or TestDemo)"
+    # Each test takes seconds there, so those that only vary the imitated release or the analysis are left to x86-64.
+    varied = "free_threaded 11.8 12.9 11030 reused_handle no_python bad_timestamps good_timestamp"
+    analysis = "generated_code python_c all_library_code inner_lines wherever_the_filters"
+    chosen = f"not ({' or '.join([*varied.split(), *analysis.split()])})"
     binary = unpack(packages, "aarch64", tmp_path)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda half: run_tests(binary, *half, "-k", chosen, env={"KERNTAP_EMULATE": "aarch64"}), halves))
