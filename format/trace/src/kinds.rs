@@ -4,9 +4,10 @@
 
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
 use crate::{
-    Activity, AutogradThread, Call, CountersAsked, Device, Disturbance, Dla, GraphNode, Launch, Layer, MachineCode,
-    Measurement, Mode, Nanos, Note, OpSite, Process, RangeEvent, Run, Sample, Site, Stalls, Text, ThreadName, Timing,
-    Utilization, Window, Work, WorkId,
+    Activity, AutogradThread, Call, CountersAsked, Device, DeviceUsage, Disturbance, Dla, Exit, GraphNode, Launch,
+    Layer, MachineCode, Measurement, MemoryFailure, MemoryFloor, MemoryHolder, MemoryLevel, MemorySnapshot, Mode,
+    Nanos, Note, OpSite, Process, RangeEvent, Run, Sample, Site, Stalls, Text, ThreadName, Timing, Utilization, Window,
+    Work, WorkId,
 };
 
 /// A row of a batched kind, which [`Writer::row`](crate::Writer::row) accepts.
@@ -111,6 +112,16 @@ records! {
         20 => Stalls(Stalls),
         21 => Measurement(Measurement),
         22 => Disturbance(Disturbance),
+        23 => MemoryHolders(Vec<MemoryHolder>),
+        24 => MemorySnapshot(MemorySnapshot),
+        25 => MemoryLevels(Vec<MemoryLevel>),
+        26 => MemoryFloors(Vec<MemoryFloor>),
+        27 => MemoryFailure(MemoryFailure),
+        28 => DeviceUsage(DeviceUsage),
+        /// The process is about to end in this way. One that is killed from outside, or crashes, writes none.
+        29 => ProcessExit(Exit),
+        /// How the command that the launcher started has ended.
+        30 => CommandExit(Exit),
     }
     batched {
         34 => Ranges(RangeEvent),

@@ -8,6 +8,7 @@ mod counters;
 mod cupti_kinds;
 mod decoder;
 mod encoding;
+mod exit;
 mod finding;
 mod flush;
 mod folder;
@@ -16,6 +17,7 @@ mod kinds;
 mod machine;
 mod machine_code;
 mod mailbox;
+mod memory;
 mod note_id;
 mod origin;
 mod reader;
@@ -34,6 +36,7 @@ pub use counters::{
     Utilization, WantedMetric,
 };
 pub use decoder::Frame;
+pub use exit::Exit;
 pub use finding::Finding;
 pub use flush::FlushRequest;
 pub use folder::{Folder, Marker};
@@ -41,6 +44,10 @@ pub use kinds::{BatchRow, Record};
 pub use machine::{Capability, Machine};
 pub use machine_code::{CHECKED_ARCHITECTURES, INDIRECT_CALLS, MachineCode, TENSOR_INSTRUCTIONS, TensorInstruction};
 pub use mailbox::{Mailbox, Stage};
+pub use memory::{
+    Allocator, DeviceUsage, HeldBlocks, MemoryCategory, MemoryFailure, MemoryFloor, MemoryHolder, MemoryLevel,
+    MemorySnapshot, MemoryTotals, SnapshotReason, UsageReading,
+};
 pub use note_id::NoteId;
 pub use origin::{AutogradThread, Layer, OpSite, Origin, Site, StackFrame};
 pub use reader::{ReadError, Reader};
@@ -51,6 +58,6 @@ pub use record::{
 pub use rows::{Activity, Call, GraphNode, Launch, RangeEvent, RangeKind, Sample, Timing};
 pub use settings::{ApiLevel, Graphs, ModeChoice, Settings, variables};
 pub use trust::Trust;
-pub use units::{Correlation, LayerId, Nanos, SiteId, SourceId, TextId, ThreadId, WorkId};
+pub use units::{Correlation, HolderId, LayerId, Nanos, SiteId, SourceId, TextId, ThreadId, WorkId};
 pub use wrappers::MODULE_WRAPPERS;
 pub use writer::Writer;

@@ -69,6 +69,8 @@ pub struct Settings {
     pub wait_for_start: bool,
     /// Leave out Python stacks, modules and autograd.
     pub no_python: bool,
+    /// Leave out allocations of GPU memory.
+    pub no_memory: bool,
     /// Learn the shapes of PyTorch's ops.
     pub shapes: bool,
     /// The launcher is outside the container. It is another user, and a pid means nothing to it: so a part is made
@@ -85,6 +87,7 @@ impl Settings {
         let switches = [
             ("wait", self.wait_for_start),
             ("no-python", self.no_python),
+            ("no-memory", self.no_memory),
             ("shapes", self.shapes),
             ("contained", self.contained),
         ];
@@ -115,6 +118,7 @@ impl Settings {
                 ("duration", value) => settings.duration = nanos(value),
                 ("wait", _) => settings.wait_for_start = true,
                 ("no-python", _) => settings.no_python = true,
+                ("no-memory", _) => settings.no_memory = true,
                 ("shapes", _) => settings.shapes = true,
                 ("contained", _) => settings.contained = true,
                 ("counters", digits) => settings.counters = decode_counters(digits),
@@ -151,6 +155,7 @@ mod tests {
                 duration: Some(Duration::from_nanos(7)),
                 wait_for_start: true,
                 no_python: true,
+                no_memory: true,
                 shapes: true,
                 contained: true,
                 counters: Some(CounterRequest {

@@ -35,6 +35,10 @@ unit! {
     LayerId(u32)
 }
 unit! {
+    /// A [`MemoryHolder`](crate::MemoryHolder).
+    HolderId(u32)
+}
+unit! {
     /// The kernel's id for a host thread.
     ThreadId(u32)
 }

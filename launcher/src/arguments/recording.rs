@@ -69,6 +69,9 @@ pub struct Recording {
     /// Leave out Python lines and nn.Module layers
     #[arg(long)]
     no_python: bool,
+    /// Do not record allocations of GPU memory
+    #[arg(long)]
+    no_memory: bool,
     /// Learn the shapes of PyTorch's ops over the first steps, for the ops view
     #[arg(long, conflicts_with = "no_python")]
     shapes: bool,
@@ -82,10 +85,22 @@ pub struct Recording {
 
 impl Recording {
     pub fn settings(&self) -> Settings {
-        let Self { mode, graphs, api, duration, wait_for_start, no_python, shapes, .. } = *self;
+        let Self { mode, graphs, api, duration, wait_for_start, no_python, no_memory, shapes, .. } = *self;
         let delay = self.delay.unwrap_or_default();
         let counters = self.counters.request(&self.filter.to_filter());
-        Settings { mode, graphs, api, delay, duration, wait_for_start, no_python, shapes, contained: false, counters }
+        Settings {
+            mode,
+            graphs,
+            api,
+            delay,
+            duration,
+            wait_for_start,
+            no_python,
+            no_memory,
+            shapes,
+            contained: false,
+            counters,
+        }
     }
 
     /// Why the options cannot work together, if they cannot.

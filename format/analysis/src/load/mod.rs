@@ -59,6 +59,7 @@ pub fn load_with_lines(
     let mut add = |source: SourceId, record: Record| match record {
         Record::Run(run) => runs.push(run),
         Record::Dla(core) => dla.push(core),
+        Record::DeviceUsage(_) | Record::CommandExit(_) => {}
         Record::Note(note) => shared.findings.notes.push(note),
         record => {
             let index = *by_source.entry(source).or_insert_with(|| {

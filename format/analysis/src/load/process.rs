@@ -187,8 +187,14 @@ impl ProcessLoader {
             Record::AutogradThread(thread) => self.call_sites.add_autograd_thread(thread),
             Record::GraphNodes(nodes) => nodes.into_iter().for_each(|node| self.call_sites.add_node(node)),
             Record::Samples(samples) => samples.into_iter().for_each(|sample| self.call_sites.add_sample(sample)),
+            Record::MemoryHolders(_)
+            | Record::MemorySnapshot(_)
+            | Record::MemoryLevels(_)
+            | Record::MemoryFloors(_)
+            | Record::MemoryFailure(_)
+            | Record::ProcessExit(_) => {}
             // These describe the whole run, and `load_with_lines` takes them before they get here.
-            Record::Run(_) | Record::Dla(_) | Record::Note(_) => {}
+            Record::Run(_) | Record::Dla(_) | Record::Note(_) | Record::DeviceUsage(_) | Record::CommandExit(_) => {}
         }
     }
 
