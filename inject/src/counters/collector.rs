@@ -9,11 +9,11 @@ use kerntap_trace::{Correlation, CounterRequest, CountersAsked, Disturbance, Not
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::choice::Chooser;
-use super::failure::Failure;
 use super::idle::Waiter;
 use super::plan::{self, Plan};
 use super::samplers::Samplers;
-use crate::cuda::Handle;
+use crate::cuda::{Context, Handle};
+use crate::cupti::counters::Failure;
 use crate::os;
 use crate::recorder::{Recorder, Thread, guard, spawn};
 use crate::tracing::Tracer;
@@ -108,17 +108,15 @@ impl Counters {
         true
     }
 
-    /// # Safety
     /// `context` is the calling thread's.
     #[inline]
-    pub(super) unsafe fn start_sampler(&'static self, recorder: &'static Recorder, context: Handle) {
+    pub(super) fn start_sampler(&'static self, recorder: &'static Recorder, context: Context) {
         let Some(tracer) = self.tracing(recorder) else { return };
         if self.samplers.has_tried(context) {
             return;
         }
         let (start, device) = (os::now(), recorder.driver.device_of_context().unwrap_or_default());
-        // SAFETY: the caller's promise.
-        let started = unsafe { self.samplers.start(recorder, &tracer.cupti, self.request.kind, context, device) };
+        let started = self.samplers.start(recorder, &tracer.cupti, self.request.kind, context, device);
         if let Err(failure) = started {
             return self.fail(recorder, failure, self.request.kind.chooses_launches());
         }

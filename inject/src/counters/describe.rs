@@ -3,9 +3,9 @@
 use cudarc::cupti::sys::CUpti_ProfilerType::CUPTI_PROFILER_TYPE_RANGE_PROFILER;
 use kerntap_trace::{CounterRequest, Finding};
 
-use super::host::Chip;
 use super::plan::Plan;
 use crate::cupti::Cupti;
+use crate::cupti::counters::Chip;
 use crate::launcher::doctor;
 
 /// Tells the launcher what the first GPU can measure of the request, and if asked all that it offers.

@@ -10,10 +10,9 @@ use kerntap_trace::{
 
 use super::choice::{Candidate, Choice};
 use super::collector::{Counters, EXCLUSIVE_TIMEOUT, Measuring};
-use super::failure::Failure;
 use super::plan::Plan;
-use super::replay::{self, Replay};
-use crate::cuda::{CuResult, Handle, Launch};
+use crate::cuda::{Context, CuResult, Launch, PendingLaunch};
+use crate::cupti::counters::{Chip, Failure, Replay};
 use crate::os;
 use crate::recorder::{Recorder, guard};
 use crate::sink::{Event, Replayed};
@@ -35,25 +34,19 @@ pub struct ChosenLaunch<'a> {
     tracer: &'static Tracer,
     launch: &'a Launch,
     name: Vec<u8>,
-    context: Handle,
+    context: Context<'a>,
     place: Place,
     thread: ThreadId,
     choice: Choice,
 }
 
 impl<'a> ChosenLaunch<'a> {
-    /// # Safety
-    /// The calling thread is about to make this launch.
-    pub unsafe fn of(counters: &'static Counters, recorder: &'static Recorder, launch: &'a Launch) -> Option<Self> {
-        let (tracer, context) = (counters.tracing(recorder)?, recorder.driver.context()?);
-        // SAFETY: the caller's promise.
-        let (name, place) = unsafe {
-            let place = recorder.driver.place(launch.stream)?;
-            (
-                recorder.kernel_names.with_name(&recorder.driver, launch.target, <[u8]>::to_vec),
-                tracer.cupti.place(context, launch.stream, place),
-            )
-        };
+    pub fn of(counters: &'static Counters, recorder: &'static Recorder, pending: PendingLaunch<'a>) -> Option<Self> {
+        let (tracer, context) = (counters.tracing(recorder)?, pending.context(&recorder.driver)?);
+        let place = pending.place(&recorder.driver)?;
+        let name = recorder.kernel_names.of_launch(&recorder.driver, pending);
+        let place = tracer.cupti.place(context, pending, place);
+        let launch = pending.arguments();
         let (thread, choice) = guard::enter(|thread| {
             let now = os::now();
             let call = thread.describe(recorder, now, now, false);
@@ -82,17 +75,15 @@ impl<'a> ChosenLaunch<'a> {
             return None;
         };
         let exclusive = counters.exclusive.try_write_for(IDLE_TIMEOUT).filter(|_| !recorder.captures.any());
-        // SAFETY: the context is the calling thread's.
         let is_alone = exclusive.is_some()
             && counters.is_wanted(recorder)
-            && unsafe { counters.waiter.wait(&recorder.driver, self.context, IDLE_TIMEOUT) };
+            && counters.waiter.wait(&recorder.driver, self.context, IDLE_TIMEOUT);
         let mut made = None;
         let mut launch = || {
             guard::enter(|thread| thread.measured = Some(Correlation::default()));
             let result = real();
             let launch = guard::enter(|thread| thread.measured.take()).flatten().unwrap_or_default();
-            // SAFETY: the context is the calling thread's.
-            unsafe { counters.waiter.wait(&recorder.driver, self.context, KERNEL_TIMEOUT) };
+            counters.waiter.wait(&recorder.driver, self.context, KERNEL_TIMEOUT);
             if result == 0 {
                 self.send_kernel_record(launch);
             }
@@ -142,11 +133,10 @@ impl<'a> ChosenLaunch<'a> {
     }
 
     fn sample(&self, launch: &mut dyn FnMut() -> Correlation) -> Option<Result<(), Failure>> {
-        // SAFETY: the context is the calling thread's.
-        unsafe { self.counters.start_sampler(self.recorder, self.context) };
+        self.counters.start_sampler(self.recorder, self.context);
         let sampled = self.counters.samplers.sample_alone(self.recorder, self.context, launch);
         // While serialized sampling is enabled, even stopped, CUPTI traces no kernel.
-        let stopped = self.counters.samplers.stop(self.recorder, Some(self.context));
+        let stopped = self.counters.samplers.stop(self.recorder, Some(self.context.handle()));
         sampled.map(|sampled| sampled.and(stopped))
     }
 
@@ -155,9 +145,8 @@ impl<'a> ChosenLaunch<'a> {
         if let Some(index) = measuring.plans.iter().position(|(known, _)| *known == device) {
             return Ok(&mut measuring.plans[index].1);
         }
-        // SAFETY: the context is the calling thread's.
         let mut plan =
-            Plan::new(unsafe { replay::chip(&self.tracer.cupti, self.context, device) }?, self.counters.request)?;
+            Plan::new(Chip::for_range_profiler(&self.tracer.cupti, self.context, device)?, self.counters.request)?;
         let described = plan.describe()?;
         for (name, nearest) in &described.missing {
             let remedy =
@@ -183,14 +172,13 @@ impl<'a> ChosenLaunch<'a> {
         let metrics = plan.metrics(scopes);
         let Some(collection) = plan.collection(scopes)? else { return Ok(None) };
         let (launch, values) = self.tracer.without_kernels(&self.recorder.sink, || {
-            // SAFETY: the context is the calling thread's.
-            let replay = unsafe { Replay::begin(&self.tracer.cupti, self.context, collection) }?;
+            let replay = Replay::begin(&self.tracer.cupti, self.context, collection)?;
             Ok((launch().1, replay.finish()?))
         })?;
         let named = |(name, value): (&std::ffi::CString, f64)| {
             Some((self.recorder.sink.intern(name.as_bytes())?, value.to_bits()))
         };
-        let values: Vec<_> = collection.names.texts.iter().zip(values).filter_map(named).collect();
+        let values: Vec<_> = collection.metric_names().iter().zip(values).filter_map(named).collect();
         let bytes = size_of_val(&values[..]);
         self.recorder
             .sink

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-use crate::cuda::{Driver, Handle};
+use crate::cuda::{Context, Driver};
 use crate::os::{self, Futex};
 use crate::recorder::spawn;
 
@@ -25,20 +25,17 @@ pub struct Waiter {
 
 impl Waiter {
     /// True if the context became idle in time.
-    ///
-    /// # Safety
-    /// `context` is live.
-    pub unsafe fn wait(&'static self, driver: &'static Driver, context: Handle, timeout: Duration) -> bool {
+    pub fn wait(&'static self, driver: &'static Driver, context: Context, timeout: Duration) -> bool {
         let number = self.finished.get() + 1;
         if self.started.compare_exchange(number - 1, number, SeqCst, SeqCst).is_err() {
             return false;
         }
         self.has_timed_out.store(false, SeqCst);
-        let (context, (done, answer)) = (context as usize, crossbeam_channel::bounded(1));
+        // SAFETY: the context is live while this call waits for the thread. If it times out, `context_ends` waits instead.
+        let context = unsafe { context.extend_lifetime() };
+        let (done, answer) = crossbeam_channel::bounded(1);
         let spawned = spawn("kerntap-waiter", move || {
-            // SAFETY: the caller's promise while it waits. After that, `context_ends` waits for this thread.
-            let is_idle =
-                !self.has_timed_out.load(SeqCst) && unsafe { driver.adopt(context as Handle) } && driver.synchronize();
+            let is_idle = !self.has_timed_out.load(SeqCst) && context.make_current(driver) && driver.synchronize();
             self.finished.raise_to(number);
             let _ = done.send(is_idle);
         });

@@ -2,7 +2,7 @@
 
 use super::collector::Counters;
 use super::exclusive::ChosenLaunch;
-use crate::cuda::{CuResult, Launch};
+use crate::cuda::{CuResult, Launch, PendingLaunch};
 use crate::recorder::{Recorder, guard};
 
 impl Counters {
@@ -20,27 +20,26 @@ impl Counters {
             // Another preloaded library has led the launch that is being measured into a second hook.
             return real();
         }
+        // SAFETY: `launch` describes the call that the program is making, which cannot return before this function does.
+        let launch = unsafe { PendingLaunch::new(launch) };
         let mut result = None;
         guard::unrecorded(|| {
             let has_captures = recorder.captures.any();
-            // SAFETY: the caller's promise.
-            let is_captured = has_captures && unsafe { recorder.driver.is_capturing(launch.stream) } != Some(false);
+            let is_captured = has_captures && launch.is_captured(&recorder.driver) != Some(false);
             if is_captured || !self.is_wanted(recorder) {
                 return None;
             }
             if !self.request.kind.chooses_launches() {
-                if let Some(context) = recorder.driver.context()
+                if let Some(context) = launch.context(&recorder.driver)
                     && !has_captures
                 {
-                    // SAFETY: the context is the calling thread's.
-                    unsafe { self.start_sampler(recorder, context) };
+                    self.start_sampler(recorder, context);
                 }
-            } else if launch.is_graph {
+            } else if launch.arguments().is_graph {
                 let remedy = "try: a run without graphs, or --stalls or --utilization";
                 self.skip(recorder, &format!("kernels in CUDA graphs were not measured\n{remedy}"));
             } else {
-                // SAFETY: the caller's promise.
-                let chosen = unsafe { ChosenLaunch::of(self, recorder, launch) }?;
+                let chosen = ChosenLaunch::of(self, recorder, launch)?;
                 // The result is stored at once, so that the kernel is not launched again after a panic.
                 result = chosen.measure(&mut || *result.insert(real()));
             }

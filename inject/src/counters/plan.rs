@@ -4,8 +4,7 @@ use foldhash::HashMap;
 use kerntap_trace::{CounterRequest, MetricPlan, WantedMetric};
 
 use super::choice::Scopes;
-use super::failure::Failure;
-use super::host::{Chip, Collection, Host};
+use crate::cupti::counters::{Chip, Collection, Failure, Host};
 
 const SUGGESTIONS: usize = 3;
 
@@ -14,7 +13,6 @@ pub struct Plan {
     found: Vec<Vec<(u32, Vec<String>)>>,
     missing: Vec<(String, Vec<String>)>,
     collections: HashMap<Scopes, Option<Collection>>,
-    /// Dropped last, as the collections' hosts point into it.
     chip: Chip,
 }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use kerntap_trace::{Correlation, CounterKind, Note, NoteId, Record};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use super::failure::Failure;
 use super::stalls::PcSampler;
 use super::utilization::PmSampler;
-use crate::cuda::Handle;
+use crate::cuda::{Context, Handle};
 use crate::cupti::Cupti;
+use crate::cupti::counters::Failure;
 use crate::recorder::Recorder;
 
 /// CUPTI's own thread decodes PC samples every 100 ms. PM samples must not outgrow one image.
@@ -26,7 +26,7 @@ enum Sampler {
 }
 
 struct Running {
-    context: usize,
+    context: Context<'static>,
     device: u32,
     sampler: Sampler,
 }
@@ -45,35 +45,34 @@ impl Samplers {
     }
 
     #[inline]
-    pub fn has_tried(&self, context: Handle) -> bool {
-        self.tried.read().contains(&(context as usize))
+    pub fn has_tried(&self, context: Context) -> bool {
+        self.tried.read().contains(&(context.handle() as usize))
     }
 
-    /// # Safety
     /// `context` is the calling thread's, on this device.
-    pub unsafe fn start(
+    pub fn start(
         &self,
         recorder: &Recorder,
         cupti: &'static Cupti,
         kind: CounterKind,
-        context: Handle,
+        context: Context,
         device: u32,
     ) -> Result<(), Failure> {
         // After a timeout, the context's later launches must not wait again.
-        let mut running = self.running(START_TIMEOUT).inspect_err(|_| self.tried.write().push(context as usize))?;
+        let mut running =
+            self.running(START_TIMEOUT).inspect_err(|_| self.tried.write().push(context.handle() as usize))?;
         if self.has_tried(context) {
             return Ok(());
         }
-        self.tried.write().push(context as usize);
+        self.tried.write().push(context.handle() as usize);
+        // SAFETY: the context is only kept in `running`, and `stop` removes it from there before the program destroys it.
+        let context = unsafe { context.extend_lifetime() };
         let sampler = match kind {
             CounterKind::Utilization if running.iter().any(|other| other.device == device) => return Ok(()),
             CounterKind::Utilization => Sampler::Pm(PmSampler::start(recorder, cupti, device)?),
-            // SAFETY: the caller's promise, and the sampler is stopped when the context ends.
-            _ => Sampler::Pc(unsafe {
-                PcSampler::start(recorder, cupti, context, device, kind == CounterKind::ExactStalls)
-            }?),
+            _ => Sampler::Pc(PcSampler::start(recorder, cupti, context, device, kind == CounterKind::ExactStalls)?),
         };
-        running.push(Running { context: context as usize, device, sampler });
+        running.push(Running { context, device, sampler });
         Ok(())
     }
 
@@ -81,7 +80,7 @@ impl Samplers {
     pub fn sample_alone(
         &self,
         recorder: &Recorder,
-        context: Handle,
+        context: Context,
         launch: impl FnOnce() -> Correlation,
     ) -> Option<Result<(), Failure>> {
         let with_sampler = |work: &dyn Fn(&mut PcSampler) -> Result<(), Failure>| {
@@ -89,7 +88,7 @@ impl Samplers {
                 Ok(running) => running,
                 Err(failure) => return Some(Err(failure)),
             };
-            match &mut running.iter_mut().find(|running| running.context == context as usize)?.sampler {
+            match &mut running.iter_mut().find(|running| running.context == context)?.sampler {
                 Sampler::Pc(sampler) => Some(work(sampler)),
                 Sampler::Pm(_) => None,
             }
@@ -111,8 +110,7 @@ impl Samplers {
         let Ok(mut running) = self.running(STOP_TIMEOUT) else { return Ok(()) };
         running.iter_mut().try_for_each(|running| match &mut running.sampler {
             Sampler::Pc(sampler) => {
-                // SAFETY: a context's sampler is stopped before it ends.
-                unsafe { recorder.driver.adopt(running.context as Handle) };
+                running.context.make_current(&recorder.driver);
                 sampler.collect(recorder)
             }
             Sampler::Pm(sampler) => sampler.collect(recorder),
@@ -124,8 +122,7 @@ impl Samplers {
         let mut running = self.running(STOP_TIMEOUT)?;
         let stop = |Running { sampler, context: its_context, .. }| {
             if context.is_none() && recorder.driver.context().is_none() {
-                // SAFETY: it has not ended, or this would be the call for it alone.
-                unsafe { recorder.driver.adopt(its_context as Handle) };
+                its_context.make_current(&recorder.driver);
             }
             if let Sampler::Pc(PcSampler { has_lost_samples: true, .. })
             | Sampler::Pm(PmSampler { has_lost_samples: true, .. }) = sampler
@@ -139,9 +136,9 @@ impl Samplers {
             }
         };
         let ending =
-            running.extract_if(.., |running| context.is_none_or(|context| running.context == context as usize));
+            running.extract_if(.., |running| context.is_none_or(|context| running.context.handle() == context));
         let outcomes: Vec<_> = ending.map(stop).collect();
-        *self.tried.write() = running.iter().map(|running| running.context).collect();
+        *self.tried.write() = running.iter().map(|running| running.context.handle() as usize).collect();
         outcomes.into_iter().collect()
     }
 }

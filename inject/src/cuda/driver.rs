@@ -106,7 +106,7 @@ impl Driver {
     ///
     /// # Safety
     /// `context` is live.
-    pub unsafe fn adopt(&self, context: Handle) -> bool {
+    pub(super) unsafe fn adopt(&self, context: Handle) -> bool {
         // SAFETY: the caller's promise.
         self.set_context.is_some_and(|f| unsafe { f(context) } == 0)
     }

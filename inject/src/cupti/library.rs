@@ -11,7 +11,7 @@ use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
 
 use super::api::Api;
 use super::optional;
-use crate::cuda::Handle;
+use crate::cuda::{Context, Handle, PendingLaunch};
 use crate::os::c_bytes;
 
 pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
@@ -139,17 +139,15 @@ impl Cupti {
         unsafe { std::mem::transmute::<usize, unsafe extern "C" fn() -> u32>(address)() == 0 }
     }
 
-    pub fn address_of(&self, function: &str) -> Option<usize> {
+    pub(super) fn address_of(&self, function: &str) -> Option<usize> {
         debug_assert!(optional::FUNCTIONS.contains(&function), "{function} is missing from cupti/optional.rs");
         self.optional.get(function).copied()
     }
 
     /// `place` with the ids that CUPTI's records have, where it can say.
-    ///
-    /// # Safety
-    /// The context is the calling thread's, and the stream is live.
-    pub unsafe fn place(&self, context: Handle, stream: Handle, mut place: Place) -> Place {
-        // SAFETY: the caller's promise, and each call only writes its answer.
+    pub fn place(&self, context: Context, launch: PendingLaunch, mut place: Place) -> Place {
+        let (context, stream) = (context.handle(), launch.arguments().stream);
+        // SAFETY: a `Context` and the stream of a `PendingLaunch` are live, and each call only writes its answer.
         unsafe {
             if let Some(context_id) = self.context_id {
                 context_id(context, &mut place.context);

@@ -3,6 +3,7 @@
 pub mod api;
 mod buffers;
 mod clock;
+pub mod counters;
 mod decode;
 mod library;
 mod locate;

@@ -8,7 +8,7 @@ use kerntap_trace::{MachineCode, Record, TextId};
 use parking_lot::Mutex;
 
 use crate::cubin::CodeTable;
-use crate::cuda::{Driver, Handle};
+use crate::cuda::{Driver, Handle, PendingLaunch};
 use crate::key::Key;
 use crate::sink::Sink;
 
@@ -71,6 +71,16 @@ impl KernelNames {
             Some(name) => work(name),
             None => work(self.by_handle.lock().names.get(&(function as usize)).map_or(&[], |name| name)),
         }
+    }
+
+    /// The name of the kernel that is being launched. It is empty for a graph, or if it cannot be learnt.
+    pub fn of_launch(&self, driver: &Driver, launch: PendingLaunch) -> Vec<u8> {
+        let launch = launch.arguments();
+        if launch.is_graph {
+            return Vec::new();
+        }
+        // SAFETY: the function of a pending kernel launch is loaded.
+        unsafe { self.with_name(driver, launch.target, <[u8]>::to_vec) }
     }
 
     /// Graphs are numbered from 1, as they are first launched.

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char};
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 
 use cudarc::cupti::sys::{CUpti_MetricType as MetricType, CUpti_Profiler_Host_Object, CUpti_ProfilerType};
 use kerntap_trace::OfferedMetric;
@@ -18,12 +19,13 @@ const TYPES: [(MetricType, &str); 3] = [
     (MetricType::CUPTI_METRIC_TYPE_THROUGHPUT, ".avg.pct_of_peak_sustained_elapsed"),
 ];
 
+#[derive(Clone)]
 pub struct Chip {
     cupti: &'static Cupti,
-    name: CString,
+    name: Arc<CString>,
     purpose: CUpti_ProfilerType,
     /// Which counters this very GPU offers. Empty if that was not asked.
-    pub availability: Vec<u8>,
+    pub(super) availability: Arc<Vec<u8>>,
 }
 
 impl Chip {
@@ -38,7 +40,12 @@ impl Chip {
             } ending pChipName)?;
             c_bytes(answer.pChipName)
         };
-        Ok(Self { cupti, name: CString::new(name).unwrap_or_default(), purpose, availability: Vec::new() })
+        Ok(Self {
+            cupti,
+            name: Arc::new(CString::new(name).unwrap_or_default()),
+            purpose,
+            availability: Arc::default(),
+        })
     }
 
     pub fn name(&self) -> String {
@@ -51,7 +58,7 @@ impl Chip {
     }
 
     pub fn host(&self) -> Result<Host, Failure> {
-        // SAFETY: the name and the image are the chip's, which every holder of a host keeps for longer.
+        // SAFETY: the host shares the chip's name and image, so both outlive CUPTI's object.
         let answer = unsafe {
             call!(self.cupti, cuptiProfilerHostInitialize, CUpti_Profiler_Host_Initialize_Params {
                 profilerType: self.purpose,
@@ -59,12 +66,12 @@ impl Chip {
                 pCounterAvailabilityImage: if self.availability.is_empty() { null() } else { self.availability.as_ptr() },
             } ending pHostObject)
         }?;
-        Ok(Host { cupti: self.cupti, object: answer.pHostObject })
+        Ok(Host { cupti: self.cupti, object: answer.pHostObject, _chip: self.clone() })
     }
 }
 
 /// `ask` takes a buffer's address and size, and gives the size that is needed.
-pub fn image(ask: impl Fn(*mut u8, usize) -> Result<usize, Failure>) -> Result<Vec<u8>, Failure> {
+pub(super) fn image(ask: impl Fn(*mut u8, usize) -> Result<usize, Failure>) -> Result<Vec<u8>, Failure> {
     let mut image = vec![0; ask(null_mut(), 0)?];
     ask(image.as_mut_ptr(), image.len()).map(|_| image)
 }
@@ -72,6 +79,8 @@ pub fn image(ask: impl Fn(*mut u8, usize) -> Result<usize, Failure>) -> Result<V
 pub struct Host {
     cupti: &'static Cupti,
     object: *mut CUpti_Profiler_Host_Object,
+    /// The object points into its name and its image.
+    _chip: Chip,
 }
 
 // SAFETY: the object belongs to no thread.
@@ -149,11 +158,11 @@ impl Drop for Host {
 /// # Safety
 /// `list` holds `count` C strings.
 unsafe fn strings(list: *mut *const c_char, count: usize) -> Vec<String> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the index is below `count`, so it names one of the list's C strings.
     (0..count).map(|index| String::from_utf8_lossy(unsafe { c_bytes(*list.add(index)) }).into_owned()).collect()
 }
 
-pub struct Names {
+pub(super) struct Names {
     pub texts: Vec<CString>,
     addresses: Vec<usize>,
 }
@@ -173,8 +182,8 @@ impl Names {
 /// Metrics that are collected together.
 pub struct Collection {
     host: Host,
-    pub names: Names,
-    pub config: Vec<u8>,
+    pub(super) names: Names,
+    pub(super) config: Vec<u8>,
     pub passes: u32,
 }
 
@@ -202,8 +211,12 @@ impl Collection {
         }
     }
 
+    pub fn metric_names(&self) -> &[CString] {
+        &self.names.texts
+    }
+
     /// One value for each name, from a range or a sample of an image that was collected with this `config`.
-    pub fn evaluate(&self, counts: &[u8], index: usize) -> Result<Vec<f64>, Failure> {
+    pub(super) fn evaluate(&self, counts: &[u8], index: usize) -> Result<Vec<f64>, Failure> {
         let mut values = vec![f64::NAN; self.names.texts.len()];
         // SAFETY: each buffer has the length that is given with it.
         unsafe {

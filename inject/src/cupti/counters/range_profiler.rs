@@ -1,6 +1,8 @@
-//! `--metrics`: CUPTI's range profiler runs one kernel once for each pass, and restores its memory in between.
+//! CUPTI's range profiler runs one kernel once for each pass, and restores its memory in between.
 //!
 //! It is switched on for each launch anew. While it is on, it holds the GPU's counters and CUPTI traces no kernel.
+
+use std::sync::Arc;
 
 use cudarc::cupti::sys::{
     CUpti_ProfilerRange, CUpti_ProfilerReplayMode, CUpti_ProfilerType, CUpti_RangeProfiler_Object,
@@ -9,23 +11,25 @@ use cudarc::cupti::sys::{
 use super::call::call;
 use super::failure::Failure;
 use super::host::{self, Chip, Collection};
-use crate::cuda::Handle;
+use crate::cuda::Context;
 use crate::cupti::Cupti;
 
-/// # Safety
-/// `context` is the calling thread's, on this device.
-pub unsafe fn chip(cupti: &'static Cupti, context: Handle, device: u32) -> Result<Chip, Failure> {
-    let mut chip = Chip::of(cupti, device, CUpti_ProfilerType::CUPTI_PROFILER_TYPE_RANGE_PROFILER)?;
-    // SAFETY: the caller's promise, and the buffer has that size.
-    chip.availability = host::image(|image, size| unsafe {
-        let answer = call!(cupti, cuptiProfilerGetCounterAvailability, CUpti_Profiler_GetCounterAvailability_Params {
-            ctx: context.cast(),
-            counterAvailabilityImageSize: size,
-            pCounterAvailabilityImage: image,
-        } ending pCounterAvailabilityImage)?;
-        Ok(answer.counterAvailabilityImageSize)
-    })?;
-    Ok(chip)
+impl Chip {
+    /// The chip with the counters that the range profiler can read in `context`, which is the calling thread's, on this device.
+    pub fn for_range_profiler(cupti: &'static Cupti, context: Context, device: u32) -> Result<Self, Failure> {
+        let mut chip = Self::of(cupti, device, CUpti_ProfilerType::CUPTI_PROFILER_TYPE_RANGE_PROFILER)?;
+        // SAFETY: a `Context` is live, and the buffer has the size that is given with it.
+        let availability = host::image(|image, size| unsafe {
+            let answer = call!(cupti, cuptiProfilerGetCounterAvailability, CUpti_Profiler_GetCounterAvailability_Params {
+                ctx: context.handle().cast(),
+                counterAvailabilityImageSize: size,
+                pCounterAvailabilityImage: image,
+            } ending pCounterAvailabilityImage)?;
+            Ok(answer.counterAvailabilityImageSize)
+        })?;
+        chip.availability = Arc::new(availability);
+        Ok(chip)
+    }
 }
 
 /// While it lives, the next kernel of the context is replayed.
@@ -38,13 +42,12 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    /// # Safety
     /// `context` is the calling thread's.
-    pub unsafe fn begin(cupti: &'a Cupti, context: Handle, collection: &'a Collection) -> Result<Self, Failure> {
-        // SAFETY: the caller's promise. Each buffer has the size that is given with it, and outlives the object.
+    pub fn begin(cupti: &'a Cupti, context: Context<'a>, collection: &'a Collection) -> Result<Self, Failure> {
+        // SAFETY: the context and each buffer outlive the object, and each buffer has the size that is given with it.
         unsafe {
             let enabled = call!(cupti, cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable_Params {
-                ctx: context.cast(),
+                ctx: context.handle().cast(),
             } ending pRangeProfilerObject)?;
             let object = enabled.pRangeProfilerObject;
             let mut replay = Self { cupti, collection, object, counts: Vec::new(), is_started: false };
@@ -90,7 +93,7 @@ impl<'a> Replay<'a> {
     /// Whether every pass has run.
     fn stop(&mut self) -> Result<bool, Failure> {
         self.is_started = false;
-        // SAFETY: the object is live.
+        // SAFETY: the object is live until `disable`, which is only called after this.
         unsafe {
             let _ = call!(self.cupti, cuptiRangeProfilerPopRange, CUpti_RangeProfiler_PopRange_Params {
                 pRangeProfilerObject: self.object,

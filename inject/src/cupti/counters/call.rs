@@ -13,7 +13,7 @@ macro_rules! call {
         let size = std::mem::offset_of!(cudarc::cupti::sys::$type, $last) + size_of_val(&params.$last);
         (&raw mut params).cast::<usize>().write(size);
         $(params.$field = $value;)*
-        $crate::counters::call::make($cupti, stringify!($function), (&raw mut params).cast()).map(|()| params)
+        $crate::cupti::counters::call::make($cupti, stringify!($function), (&raw mut params).cast()).map(|()| params)
     }};
 }
 
@@ -23,7 +23,7 @@ pub(super) use call;
 /// `params` is the struct that the function takes.
 pub unsafe fn make(cupti: &Cupti, name: &'static str, params: *mut c_void) -> Result<(), Failure> {
     let address = cupti.address_of(name).ok_or(Failure::Missing(name))?;
-    // SAFETY: the caller's promise.
+    // SAFETY: each of these functions takes a pointer to one struct and returns a code, and `params` is that struct.
     match unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(*mut c_void) -> u32>(address)(params) } {
         0 => Ok(()),
         code => Err(Failure::Returned(name, code)),
