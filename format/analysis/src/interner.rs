@@ -3,39 +3,34 @@
 use std::hash::Hash;
 use std::ops::Deref;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use indexmap::set::Slice;
 
 /// Dereferences to the values, in the order of their numbers.
-pub struct Interner<T> {
-    values: Vec<T>,
-    numbers: HashMap<T, u32>,
-}
+pub struct Interner<T>(IndexSet<T, RandomState>);
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: Vec::new(), numbers: HashMap::default() }
+        Self(IndexSet::default())
     }
 }
 
-impl<T: Clone + Eq + Hash> Interner<T> {
+impl<T: Eq + Hash> Interner<T> {
     #[inline]
     pub fn intern(&mut self, value: T) -> u32 {
-        self.numbers.get(&value).copied().unwrap_or_else(|| {
-            self.numbers.insert(value.clone(), self.values.len() as u32);
-            self.values.push(value);
-            self.values.len() as u32 - 1
-        })
+        self.0.insert_full(value).0 as u32
     }
 
     pub fn into_values(self) -> Vec<T> {
-        self.values
+        self.0.into_iter().collect()
     }
 }
 
 impl<T> Deref for Interner<T> {
-    type Target = [T];
+    type Target = Slice<T>;
 
-    fn deref(&self) -> &[T] {
-        &self.values
+    fn deref(&self) -> &Slice<T> {
+        self.0.as_slice()
     }
 }

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use kerntap_trace::{Note, NoteId, ThreadId};
 
 use super::range_names::Families;
+use crate::interner::Interner;
 use crate::profile::ranges::{Label, Range};
 use crate::{NameId, Span};
 
@@ -28,7 +29,7 @@ pub struct Context<'a> {
 
 /// Releases without NVTX's payload extension did not see the pop of NCCL's calls that make a communicator. Such a call
 /// has returned by the thread's next range, or the next launch. A call that hangs has neither, and stays open.
-pub fn end_nccl_calls(ranges: &mut [Range], labels: &[Label], context: &Context, names: &[String]) {
+pub fn end_nccl_calls(ranges: &mut [Range], labels: &[Label], context: &Context, names: &Interner<String>) {
     let is_nccl_call = |label: Label| {
         label.domain.is_some_and(|domain| names[domain.0 as usize] == "NCCL")
             && names[label.name.0 as usize].starts_with("ncclComm")
@@ -115,7 +116,7 @@ impl UnclosedRanges {
     }
 
     /// Names the range that was left open most often.
-    pub fn note(&self, names: &[String]) -> Option<Note> {
+    pub fn note(&self, names: &Interner<String>) -> Option<Note> {
         let (name, count) = self.0.iter().max_by_key(|(name, count)| (**count, std::cmp::Reverse(name.0)))?;
         let name: String = names[name.0 as usize].chars().take(80).collect();
         let times = if *count > 1 { format!(" {count} times") } else { String::new() };
