@@ -15,6 +15,7 @@ mod views;
 
 // One for each kind of output.
 pub mod diff;
+pub mod doctor;
 pub mod export;
 pub mod html;
 pub mod nvprof;

@@ -4,11 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use kerntap_analysis::{Filter, Profile, RecordingMode, Selection, stats};
-use kerntap_trace::{Device, Finding, Machine};
+use kerntap_report::doctor::{Check, Status};
+use kerntap_trace::{Device, Finding, Machine, NoteId};
 
-use kerntap_trace::NoteId;
-
-use super::check::{Check, Status};
 use super::platform;
 use super::probe::{Outcome, Probe};
 use crate::host::driver;

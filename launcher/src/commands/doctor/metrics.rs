@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use kerntap_analysis::metrics::{Known, nvprof_metrics, sets, wanted};
+use kerntap_report::doctor::MetricName;
 use kerntap_trace::{CounterKind, CounterRequest, Finding, MetricPlan, OfferedMetric, Scope};
-use serde_json::json;
 
 use super::probe::Probe;
 use crate::output::console::say;
@@ -51,38 +51,22 @@ impl Offer {
     }
 }
 
-pub struct Row {
-    name: String,
-    kind: &'static str,
-    description: String,
-}
-
 /// Without a GPU to ask, it has the sets and nvprof's names.
-pub fn list(patience: Duration) -> Vec<Row> {
+pub fn list(patience: Duration) -> Vec<MetricName> {
     let offer = Offer::for_nvprof_metrics(true, patience)
         .inspect_err(|why| say(&format!("the GPU's own metrics are not listed: {why}")))
         .ok();
-    let row =
-        |kind| move |known: Known| Row { name: known.name.to_owned(), kind, description: known.description.to_owned() };
+    let row = |kind| {
+        move |known: Known| MetricName { name: known.name.to_owned(), kind, description: known.description.to_owned() }
+    };
     let nvprofs = nvprof_metrics().into_iter().filter(|known| offer.as_ref().is_none_or(|offer| offer.has(known.name)));
-    let mut rows: Vec<Row> = sets().into_iter().map(row("set")).chain(nvprofs.map(row("nvprof"))).collect();
+    let mut rows: Vec<MetricName> = sets().into_iter().map(row("set")).chain(nvprofs.map(row("nvprof"))).collect();
     let mut perfworks = offer.map(|offer| offer.perfworks).unwrap_or_default();
     perfworks.sort_by(|a, b| a.name.cmp(&b.name));
-    rows.extend(perfworks.into_iter().map(|OfferedMetric { name, ending, description }| Row {
+    rows.extend(perfworks.into_iter().map(|OfferedMetric { name, ending, description }| MetricName {
         name: name + &ending,
         kind: "perfworks",
         description,
     }));
     rows
-}
-
-pub fn text(rows: &[Row]) -> String {
-    let line = |row: &Row| format!("{:<9}  {:<48}  {}\n", row.kind, row.name, kerntap_report::inert(&row.description));
-    rows.iter().map(line).collect()
-}
-
-pub fn json(rows: &[Row]) -> String {
-    let rows: Vec<_> =
-        rows.iter().map(|row| json!({"name": row.name, "kind": row.kind, "description": row.description})).collect();
-    format!("{:#}\n", json!({"schema": 1, "view": "metric-names", "rows": rows}))
 }

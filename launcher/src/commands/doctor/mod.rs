@@ -1,18 +1,17 @@
 //! `kerntap doctor`: what works on this machine, and the command that mends the rest.
 
-mod check;
 mod cuda;
 mod metrics;
 mod permissions;
 mod platform;
 mod probe;
-mod render;
 mod trial;
 
 use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
+use kerntap_report::doctor::{Check, write_checks, write_metric_names};
 use kerntap_trace::Machine;
 
 pub use self::metrics::Offer;
@@ -45,16 +44,20 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         return trial::carry_out(probe);
     }
     let patience = Duration::from_secs(arguments.timeout.into());
-    let text = match (arguments.list_metrics, arguments.format) {
-        (true, Format::Text) => metrics::text(&metrics::list(patience)),
-        (true, Format::Json) => metrics::json(&metrics::list(patience)),
-        (false, Format::Text) => render::text(&checks(patience)),
-        (false, Format::Json) => render::json(&checks(patience)),
+    let format = match arguments.format {
+        Format::Text => kerntap_report::Format::Text,
+        Format::Json => kerntap_report::Format::Json,
     };
-    console::print(io::stdout(), |out| out.write_all(text.as_bytes()))
+    if arguments.list_metrics {
+        let names = metrics::list(patience);
+        console::print(io::stdout(), |out| write_metric_names(&names, format, out))
+    } else {
+        let checks = checks(patience);
+        console::print(io::stdout(), |out| write_checks(&checks, format, out))
+    }
 }
 
-fn checks(patience: Duration) -> Vec<check::Check> {
+fn checks(patience: Duration) -> Vec<Check> {
     let machine = &Machine::this();
     let mut checks = cuda::checks(machine, patience);
     checks.extend([permissions::counters(machine), permissions::ptrace(machine)]);

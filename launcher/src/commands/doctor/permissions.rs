@@ -1,8 +1,8 @@
 //! Whether this user may read the GPU's counters, and attach to processes. Both are judged from settings.
 
+use kerntap_report::doctor::{Check, Status};
 use kerntap_trace::{Capability, Machine};
 
-use super::check::{Check, Status};
 use super::platform;
 use crate::host::shell;
 

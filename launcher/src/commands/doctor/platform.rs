@@ -1,8 +1,8 @@
 //! What kind of machine this is.
 
+use kerntap_report::doctor::{Check, Status};
 use kerntap_trace::Machine;
 
-use super::check::{Check, Status};
 use crate::record::dla;
 
 /// By the major release of L4T (Jetson Linux).

@@ -1,4 +1,4 @@
-//! One line of the report.
+//! The result of one of doctor's checks.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -12,7 +12,7 @@ pub enum Status {
 }
 
 impl Status {
-    pub fn as_str(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Ok => "ok",
             Self::Info => "info",
