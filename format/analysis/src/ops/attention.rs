@@ -1,7 +1,7 @@
 //! Fused attention: two matrix products forward and five backward. Softmax is not counted, nor what a mask saves.
 
 use super::call::{Call, product, sum};
-use super::{OpClass, OpShape, unaligned};
+use super::shape::{OpClass, OpShape, unaligned};
 
 pub fn shape(call: &Call) -> Option<OpShape> {
     let backward = call.name().ends_with("_backward");

@@ -2,7 +2,7 @@
 //! counted. Each of the two gradients costs as much again.
 
 use super::call::{Call, Tensor, product, sum};
-use super::{OpClass, OpShape, unaligned};
+use super::shape::{OpClass, OpShape, unaligned};
 
 /// So few channels are an image's, which the program cannot choose and cuDNN has kernels for.
 const IMAGE_CHANNELS: u64 = 4;

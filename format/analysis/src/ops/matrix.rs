@@ -1,7 +1,7 @@
 //! Matrix products: 2MNK for each of the batch. Adding the bias counts only as executed.
 
 use super::call::{Call, product, sum};
-use super::{OpClass, OpShape, unaligned};
+use super::shape::{OpClass, OpShape, unaligned};
 
 pub fn shape(call: &Call) -> Option<OpShape> {
     let first = match call.name() {

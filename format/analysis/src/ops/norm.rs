@@ -1,7 +1,7 @@
 //! Norms and softmax, by a count for each element. The statistics that they write are too small to count.
 
 use super::call::{Call, sum};
-use super::{OpClass, OpShape};
+use super::shape::{OpClass, OpShape};
 
 pub fn shape(call: &Call) -> Option<OpShape> {
     let forward = match call.name().trim_end_matches("_data").trim_end_matches("_backward") {

@@ -1,7 +1,7 @@
 //! Pointwise ops: 1 for each element of the result, whatever the function, and 0 for a copy or a fill.
 
 use super::call::{Call, Tensor, Value, product, sum};
-use super::{OpClass, OpShape};
+use super::shape::{OpClass, OpShape};
 
 /// Their gradients, named with `_backward`, count the same.
 const ARITHMETIC: &str = "

@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use kerntap_trace::CounterKind;
 
-use super::{GpuOpKind, KernelId, LaunchDesc, LayerId, NameId, Span, UtilizationSeries};
+use super::ids::{KernelId, NameId};
+use super::{GpuOpKind, LaunchDesc, LayerId, Span, UtilizationSeries};
 
 #[derive(Default)]
 pub(crate) struct Counters {

@@ -2,7 +2,8 @@
 
 use kerntap_trace::{CopyDirection, Memory, Place};
 
-use super::{KernelId, LayerId, LineId, NameId};
+use super::LayerId;
+use super::ids::{KernelId, LineId, NameId};
 
 /// A launch's description, which all its executions share: the op, its stream, and the layer and line that launched it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

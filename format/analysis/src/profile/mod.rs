@@ -5,6 +5,7 @@ pub(crate) mod counters;
 mod dla;
 pub(crate) mod folded_ranges;
 mod health;
+mod ids;
 mod launch_desc;
 pub(crate) mod layers;
 mod process;
@@ -21,6 +22,7 @@ use foldhash::HashMap;
 pub use self::cause::Cause;
 pub use self::dla::{DlaCore, DlaInterval};
 pub use self::health::{Health, RecordingMode};
+pub use self::ids::{KernelId, LineId, NameId};
 pub use self::launch_desc::{GpuOpKind, LaunchDesc};
 pub use self::layers::{Layer, LayerId};
 pub(crate) use self::process::{Caller, Sample};
@@ -32,18 +34,6 @@ pub use self::timeline::Span;
 pub use self::utilization::{UtilizationSample, UtilizationSeries};
 use crate::kernel::{Kernel, KernelName, distinguish};
 use crate::ops::OpShape;
-
-/// A text of the profile. Equal texts have equal ids.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NameId(pub(crate) u32);
-
-/// A kernel, by its name. The same in every process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct KernelId(pub(crate) u32);
-
-/// A line of Python. The same in every process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LineId(pub(crate) u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Line {

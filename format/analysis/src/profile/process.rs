@@ -4,9 +4,10 @@ use foldhash::HashMap;
 use kerntap_trace::{ApiClass, CounterKind, Device, Memory, ThreadId};
 
 use super::counters::Counters;
+use super::ids::{LineId, NameId};
 use super::ranges::{PathId, Ranges};
 use super::timeline::{Call, GpuEvent, LongDurations, Span};
-use super::{Cause, ErrorBars, LaunchDesc, LayerId, LineId, NameId, StackId, Tally, UtilizationSeries};
+use super::{Cause, ErrorBars, LaunchDesc, LayerId, StackId, Tally, UtilizationSeries};
 
 #[derive(Default)]
 pub struct Process {

@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use kerntap_trace::ThreadId;
 
-use super::{NameId, Span};
+use super::Span;
+use super::ids::NameId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Label {

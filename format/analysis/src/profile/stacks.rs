@@ -1,6 +1,7 @@
 //! Python stacks, kept as a call tree so that stacks share their outer frames.
 
-use super::{LineId, Profile};
+use super::Profile;
+use super::ids::LineId;
 
 /// A Python stack. Equal stacks have equal ids in every process, and a caller's id is lower than its callees'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

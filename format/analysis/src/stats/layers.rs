@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{LayerGroup, fold_layers, why_not};
+use super::tensor::why_not;
+use super::{LayerGroup, fold_layers};
 use crate::{Answer, Layer, LayerId, Selection, Tally};
 
 /// What ran in a layer, or in it and under it.

@@ -41,7 +41,6 @@ pub use ranges::{RangeStats, ranges};
 pub use roofs::{Roofs, roofs};
 pub use stalls::{Stall, StallMix, stalls};
 pub use steps::{StepTimes, steps};
-use tensor::why_not;
 pub use tensor::{TensorStats, tensor};
 pub use totals::{Totals, devices, processes, totals};
 pub use utilization::{Bound, Usage, utilization};

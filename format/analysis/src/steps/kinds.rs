@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
-use super::Loop;
 use super::call_sites::CallSites;
+use super::loops::Loop;
 use crate::kernel::Role;
 use crate::profile::StackId;
 use crate::python_file::{Author, has};

@@ -3,7 +3,9 @@
 mod call_sites;
 mod detect;
 mod kinds;
+mod loops;
 mod marked;
+mod phase;
 mod rule;
 mod timing;
 
@@ -11,54 +13,12 @@ use std::ops::Range;
 
 use self::detect::Marker;
 pub(crate) use self::kinds::Kind;
+use self::loops::Loop;
+pub(crate) use self::loops::MEDIAN_OF;
+pub use self::phase::Phase;
 pub use self::rule::SourceLine;
 pub(crate) use self::rule::StepRule;
 use crate::{Process, Profile, Span};
-
-/// The most steps that a median is taken over.
-pub(crate) const MEDIAN_OF: usize = 100_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    WarmUp,
-    Steady,
-    /// It has far more or fewer launches than the others of its kind, as when it was cut off.
-    Irregular,
-    LearningShapes,
-    /// The program was held up for counters in it, so it has no times.
-    Disturbed,
-    /// Its work has no times, as after a fault on the GPU.
-    Untimed,
-}
-
-impl Phase {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::WarmUp => "warm-up",
-            Self::Steady => "steady",
-            Self::Irregular => "irregular",
-            Self::LearningShapes => "learning shapes",
-            Self::Disturbed => "disturbed",
-            Self::Untimed => "untimed",
-        }
-    }
-}
-
-/// The steps of one kind, in order.
-#[derive(Default)]
-struct Loop {
-    /// The calls of each.
-    steps: Vec<Range<u32>>,
-    is_irregular: Vec<bool>,
-    /// Its number, if it is one of several graphs that the program chooses among.
-    graph: Option<u32>,
-}
-
-impl Loop {
-    fn marked(steps: Vec<Range<u32>>) -> Vec<Self> {
-        Vec::from_iter((!steps.is_empty()).then(|| Self { is_irregular: vec![false; steps.len()], steps, graph: None }))
-    }
-}
 
 /// The steps of all kinds, numbered in the order in which they ran. A trace can have millions, so each takes 19 bytes.
 #[derive(Default)]

@@ -1,6 +1,8 @@
 //! When each step ended on the GPU, and which steps are not steady.
 
-use super::{MEDIAN_OF, Phase, Steps};
+use super::Steps;
+use super::loops::MEDIAN_OF;
+use super::phase::Phase;
 use crate::median::median;
 use crate::{Process, Span};
 

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::Options;
 use super::numbers::{Quantity, TimeUnit};
+use super::options::Options;
 use crate::escape::{formula_guard, inert};
 
 pub enum Cell<'a> {

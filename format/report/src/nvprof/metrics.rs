@@ -9,7 +9,8 @@ use kerntap_analysis::stats::{MeasuredLaunch, MetricStats, MetricValue, metrics_
 use super::grid::{Cell, Column, Grid, Unit, cut, with_unit};
 use super::names::UNKNOWN;
 use super::numbers::{Quantity, TimeUnit, scientific};
-use super::{Page, trace};
+use super::page::Page;
+use super::trace;
 use crate::escape::inert;
 
 const VALUE_WIDTH: usize = 10;

@@ -5,64 +5,26 @@ mod grid;
 mod metrics;
 mod names;
 mod numbers;
+mod options;
+mod page;
 mod summary;
 mod trace;
 
 use std::io::{self, Write};
 use std::path::Path;
 
-use kerntap_analysis::events::{ProcessEvents, events_by_process};
+use kerntap_analysis::events::events_by_process;
 use kerntap_analysis::stats::measured_launches;
-use kerntap_analysis::{NameId, Note, NoteId, Process, Profile, Selection};
+use kerntap_analysis::{Note, NoteId, Process, Profile, Selection};
 
 pub use self::metrics::write_offered_metrics;
 pub use self::numbers::TimeUnit;
+pub use self::options::{Apis, Layout, Options};
+use self::page::Page;
 use crate::escape::inert;
-use crate::names::is_runtime_call;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
-    Summary,
-    SummaryPerGpu,
-    Trace,
-}
-
-/// Whose calls are shown.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Apis {
-    None,
-    Runtime,
-    Driver,
-    All,
-}
-
-#[derive(Clone, Copy)]
-pub struct Options {
-    pub layout: Layout,
-    /// Whether the layout has the GPU's work.
-    pub gpu: bool,
-    /// Whether it has the host's calls.
-    pub api: bool,
-    pub apis: Apis,
-    pub csv: bool,
-    pub unit: TimeUnit,
-    pub demangle: bool,
-    /// The program has just run, and was not read from a file.
-    pub live: bool,
-    pub wants_metrics: bool,
-}
 
 /// What stands before a line that is about no one process.
 pub const PREFIX: &str = "======== ";
-
-/// One process's part of the output.
-struct Page<'a> {
-    profile: &'a Profile,
-    process_events: ProcessEvents<'a>,
-    options: Options,
-    prefix: String,
-    names: names::Names<'a>,
-}
 
 pub fn write(selection: &Selection, options: Options, out: &mut dyn Write) -> io::Result<()> {
     let profile = selection.profile;
@@ -131,21 +93,4 @@ pub fn write_warnings(notes: &[Note], out: &mut dyn Write) -> io::Result<()> {
     // The layouts say that themselves.
     let mut lines = notes.iter().filter(|note| !note.is(NoteId::NoGpuWork)).flat_map(|note| note.message.lines());
     lines.try_for_each(|line| writeln!(out, "{PREFIX}Warning: {}", inert(line)))
-}
-
-impl Page<'_> {
-    fn device(&self, ordinal: Option<u32>) -> Option<String> {
-        let ordinal = ordinal?;
-        let device = self.process_events.process.device(ordinal);
-        Some(format!("{} ({ordinal})", device.map_or(names::UNKNOWN, |device| &device.name)))
-    }
-
-    fn shows_call(&self, name: NameId) -> bool {
-        match self.options.apis {
-            Apis::None => false,
-            Apis::Runtime => is_runtime_call(self.profile.name(name)),
-            Apis::Driver => !is_runtime_call(self.profile.name(name)),
-            Apis::All => true,
-        }
-    }
 }

@@ -9,7 +9,8 @@ use kerntap_analysis::events::Totals;
 use super::grid::{Cell, Column, Grid, Unit};
 use super::names::UNKNOWN;
 use super::numbers::Quantity;
-use super::{Options, Page};
+use super::options::Options;
+use super::page::Page;
 use crate::escape::inert;
 
 type Rows = Vec<(String, Tally)>;

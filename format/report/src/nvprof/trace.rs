@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use kerntap_analysis::events::Kind;
 use kerntap_analysis::{GpuOpKind, LaunchDesc};
 
-use super::Page;
 use super::events::{self, Event, What};
 use super::grid::{Cell, Column, Grid, cut};
 use super::numbers::Quantity;
+use super::page::Page;
 use crate::names;
 
 const DEVICE_WIDTH: usize = 15;

@@ -2,6 +2,7 @@
 
 mod idle;
 mod sample_layer;
+mod site;
 mod walk;
 
 use std::cmp::Reverse;
@@ -9,22 +10,11 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use self::idle::IdleSpans;
+pub use self::site::HostSite;
 use self::walk::{Stretch, walk};
 use crate::events::ProcessEvents;
 use crate::selection::Part;
-use crate::{Cause, LayerId, LineId, Selection, Span};
-
-/// Where the host was, and what it was doing there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct HostSite {
-    pub layer: LayerId,
-    /// The user's line. In a backward pass, that of the forward op.
-    pub line: Option<LineId>,
-    /// The innermost Python frame that has a source file.
-    pub inner: Option<LineId>,
-    /// Unknown in sample mode, which sees only launches and so cannot tell a synchronization from Python code.
-    pub cause: Option<Cause>,
-}
+use crate::{LayerId, Selection, Span};
 
 pub struct HostStats {
     pub rank: Option<u32>,

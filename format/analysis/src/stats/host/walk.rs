@@ -6,7 +6,8 @@
 use foldhash::HashMap;
 use kerntap_trace::{ApiClass, ThreadId};
 
-use super::{HostSite, sample_layer};
+use super::sample_layer;
+use super::site::HostSite;
 use crate::interner::Interner;
 use crate::profile::{Caller, Sample, StackId};
 use crate::python_file::Author;

@@ -21,7 +21,7 @@ use self::choose::{Chooser, Run};
 pub use self::tokens::Marker;
 use self::tokens::Sequence;
 use crate::median::median;
-use crate::steps::{Loop, MEDIAN_OF};
+use crate::steps::loops::{Loop, MEDIAN_OF};
 use crate::{KernelId, Process, Profile};
 
 const MIN_ITERATIONS: u32 = 3;

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::interner::Interner;
 use crate::median::median;
-use crate::steps::{Loop, MEDIAN_OF};
+use crate::steps::loops::{Loop, MEDIAN_OF};
 use crate::{GpuOpKind, Process};
 
 /// More different graphs than this are one graph that keeps being updated.

@@ -5,7 +5,7 @@ use kerntap_analysis::events::{Annotation, ProcessEvents, events_by_process};
 use kerntap_analysis::{CopyDirection, GpuOpKind, KernelName, Memory, NameId, RecordingMode, Selection, Span};
 use rusqlite::{Connection, params, params_from_iter};
 
-use super::{Result, Strings, insert};
+use super::database::{Result, Strings, insert};
 use crate::export::Progress;
 use crate::export::gpus::Gpus;
 use crate::export::tables::signed;

@@ -7,7 +7,7 @@ use kerntap_analysis::events::events_by_process;
 use rusqlite::types::Value as Stored;
 use rusqlite::{Connection, params_from_iter};
 
-use super::{Error, Result, Strings, insert};
+use super::database::{Error, Result, Strings, insert};
 use crate::export::Progress;
 use crate::export::tables::{Export, TABLES, Type, Value};
 
