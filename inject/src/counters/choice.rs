@@ -109,7 +109,9 @@ impl Chooser {
                 && is_due
                 && scope.numbers.iter().zip(numbers).all(fits)
                 && scope.layer.as_ref().is_none_or(|pattern| pattern.matches(layer));
-            kinds.extend((is_chosen && scope.numbers[3].is_none()).then_some(kind));
+            if is_chosen && scope.numbers[3].is_none() {
+                kinds.push(kind);
+            }
             is_chosen
         });
         for kind in &kinds {

@@ -133,23 +133,27 @@ impl Counters {
     }
 
     fn keep_collecting(&self, recorder: &Recorder) {
-        for round in (0u64..).take_while(|_| !recorder.sink.status.has_ended()) {
+        let mut is_first_round = true;
+        while !recorder.sink.status.has_ended() {
             std::thread::sleep(Samplers::tick(self.request.kind));
             if !self.is_wanted(recorder) {
                 // A launch may have started one just as the window closed.
                 self.stop(recorder, None);
             } else if let Err(failure) = self.samplers.collect(recorder) {
                 self.fail(recorder, failure, true);
-            } else if round == 0 {
+            } else if is_first_round {
                 self.finish_before_exit();
             }
+            is_first_round = false;
         }
     }
 
     /// Ends the sampling of one context or of all, and sends the last samples. A later launch starts it again.
     pub fn stop(&self, recorder: &Recorder, context: Option<Handle>) {
         let _shared = self.between_measurements();
-        if let Some(Err(failure)) = self.tracing(recorder).map(|_| self.samplers.stop(recorder, context)) {
+        if self.tracing(recorder).is_some()
+            && let Err(failure) = self.samplers.stop(recorder, context)
+        {
             self.fail(recorder, failure, true);
         }
     }

@@ -74,7 +74,11 @@ impl<'a> ChosenLaunch<'a> {
             counters.skip(recorder, SKIPPED_WHILE_BUSY);
             return None;
         };
-        let exclusive = counters.exclusive.try_write_for(IDLE_TIMEOUT).filter(|_| !recorder.captures.any());
+        let mut exclusive = counters.exclusive.try_write_for(IDLE_TIMEOUT);
+        if recorder.captures.any() {
+            // Nothing is measured during a graph capture, so the other threads need not wait.
+            exclusive = None;
+        }
         let is_alone = exclusive.is_some()
             && counters.is_wanted(recorder)
             && counters.waiter.wait(&recorder.driver, self.context, IDLE_TIMEOUT);

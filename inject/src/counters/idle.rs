@@ -42,7 +42,11 @@ impl Waiter {
         if spawned.is_err() {
             self.finished.raise_to(number);
         }
-        answer.recv_timeout(timeout).inspect_err(|_| self.has_timed_out.store(true, SeqCst)) == Ok(true)
+        let Ok(is_idle) = answer.recv_timeout(timeout) else {
+            self.has_timed_out.store(true, SeqCst);
+            return false;
+        };
+        is_idle
     }
 
     /// Call before a context may be destroyed, which cuda.h forbids while another thread has a call in progress in it.

@@ -45,9 +45,11 @@ pub unsafe fn around(
     let context = if has_several_gpus { recorder.driver.context().unwrap_or_default() as usize } else { 0 };
     let found = state.kinds.find(launch, context, recorder.kernel_names.generation());
 
-    let timed = found.due.filter(|_| !recorder.captures.any());
-    // SAFETY: the caller's promise.
-    let timed = timed.and_then(|due| unsafe { sampling.timer.time(recorder, id, launch.stream, due, real) });
+    let timed = match found.due {
+        // SAFETY: `launch` describes the call that `real` makes, so its stream is live.
+        Some(due) if !recorder.captures.any() => unsafe { sampling.timer.time(recorder, id, launch.stream, due, real) },
+        _ => None,
+    };
     let (result, time) = timed.unwrap_or_else(|| (sampling.timer.untimed(launch.stream, real), os::now()));
     if result != 0 {
         return None;

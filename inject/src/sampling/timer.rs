@@ -166,7 +166,10 @@ impl Timer {
         let index = state.contexts.iter().position(|context| context.handle == handle).or_else(|| {
             let (foreign, spare, pending) = Default::default();
             let new = Context { handle, id, generation, gate: None, foreign, spare, pending };
-            (state.contexts.len() < MAX_CONTEXTS).then(|| state.contexts.push(new))?;
+            if state.contexts.len() >= MAX_CONTEXTS {
+                return None;
+            }
+            state.contexts.push(new);
             Some(state.contexts.len() - 1)
         })?;
         (state.contexts[index].pending.len() < MAX_PENDING).then_some(index)

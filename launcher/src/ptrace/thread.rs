@@ -82,7 +82,9 @@ impl Thread {
         self.request(libc::PTRACE_INTERRUPT, 0, 0)?;
         let mut signal = is_stopped.then_some(0);
         loop {
-            signal.map_or(Ok(()), |signal| self.request(libc::PTRACE_CONT, 0, signal))?;
+            if let Some(signal) = signal {
+                self.request(libc::PTRACE_CONT, 0, signal)?;
+            }
             // A thread in the driver may take its time. It stops in the end, and must then be let go.
             signal = match self.wait(Instant::now() + CALL_TIMEOUT)? {
                 Some(Stop::Interrupted) => return Ok(()),

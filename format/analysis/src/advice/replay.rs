@@ -138,7 +138,9 @@ impl<'t, 'a> Replay<'t, 'a> {
                     group.busy_ns += busy_ns;
                     done_by[index + 1] = gpu;
                 }
-                if let Some(count) = call.awaits.filter(|_| times.waits) {
+                if let Some(count) = call.awaits
+                    && times.waits
+                {
                     host = f64::max(host, done_by[count]);
                 }
                 host += own_ns;

@@ -276,7 +276,9 @@ impl<'a> Builder<'a, '_> {
         // A host that is silent for long, and is still far ahead afterwards, was held back by a limit on queued work.
         let is_held_back = self.all_done() > span.end + span.duration() && self.is_queue_limited(previous);
         let done = self.done_at(span.end + CLOCK_SLACK_NS).filter(|(_, done)| *done > span.start);
-        if let Some((count, done)) = done.filter(|_| is_in_jax || is_held_back || process.is_sampled) {
+        if let Some((count, done)) = done
+            && (is_in_jax || is_held_back || process.is_sampled)
+        {
             let before = silence.emptied();
             let ops = self.timeline.ops.len()..self.timeline.ops.len();
             let kind = if is_in_jax { CallKind::UnseenWait } else { CallKind::Plain };

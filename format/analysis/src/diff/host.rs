@@ -16,7 +16,9 @@ impl Side<'_> {
                 let Some(cause) = site.cause else { return };
                 let series = all.entry((site.layer, cause)).or_default();
                 series.tally.add(Some(span));
-                if let Some(step) = part.steps.find(call as u32, &mut next_step).filter(|_| has_steps) {
+                if let Some(step) = part.steps.find(call as u32, &mut next_step)
+                    && has_steps
+                {
                     series.add_in_step(step, span);
                 }
             };

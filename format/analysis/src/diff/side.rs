@@ -133,7 +133,10 @@ impl<'a> Side<'a> {
         let (mut places, mut series) = (HashMap::<K, usize>::default(), Vec::<Series>::new());
         for part in self.parts() {
             let mut places_of = |(work, tally): (&LaunchDesc, &Tally)| -> Vec<usize> {
-                let keys = keys(work).into_iter().filter(|_| tally.count > 0);
+                if tally.count == 0 {
+                    return Vec::new();
+                }
+                let keys = keys(work).into_iter();
                 keys.map(|key| {
                     let place = *places.entry(key).or_insert(series.len());
                     series.resize(series.len().max(place + 1), Series::default());
@@ -144,12 +147,14 @@ impl<'a> Side<'a> {
             };
             let by_work: Vec<_> = part.process.works.iter().zip(part.tallies()).map(&mut places_of).collect();
             let mut next = 0;
-            for op in part.ops().take_while(|_| self.stepped.is_some()) {
-                let Some((step, span)) = part.steps.find(op.call, &mut next).zip(part.process.span(op)) else {
-                    continue;
-                };
-                for place in &by_work[op.work as usize] {
-                    series[*place].add_in_step(step, span);
+            if self.stepped.is_some() {
+                for op in part.ops() {
+                    let Some((step, span)) = part.steps.find(op.call, &mut next).zip(part.process.span(op)) else {
+                        continue;
+                    };
+                    for place in &by_work[op.work as usize] {
+                        series[*place].add_in_step(step, span);
+                    }
                 }
             }
         }

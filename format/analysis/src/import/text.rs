@@ -28,7 +28,9 @@ struct Counted(File, Rc<Cell<u64>>);
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|count| self.1.set(self.1.get() + *count as u64))
+        let count = self.0.read(buffer)?;
+        self.1.set(self.1.get() + count as u64);
+        Ok(count)
     }
 }
 
@@ -54,6 +56,8 @@ impl Read for Text {
             let why = format!("it unpacks to more than {MAX_RATIO} times its size, which is the limit");
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, why + "\ntry: gunzip, if you trust it"));
         }
-        self.decoded.read(buffer).inspect(|count| self.given += *count as u64)
+        let count = self.decoded.read(buffer)?;
+        self.given += count as u64;
+        Ok(count)
     }
 }

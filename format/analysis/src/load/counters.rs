@@ -73,16 +73,17 @@ impl CounterLoader {
                 span.duration() > 0
             });
         }
-        let has_exact = !self.by_launch.is_empty();
-        for op in process.ops.iter().take_while(|_| has_exact) {
-            let Some((call, key)) = process.call(op).zip(StallKey::of(process.work(op), true)) else { continue };
-            let (samples, index) = (self.by_launch.remove(&{ call.correlation }), op.call as usize);
-            // A launch that was too short for any sample still counts as one that was measured.
-            if samples.is_some() || self.counters.disturbances.has_launch_among(index..index + 1) {
-                let known = self.counters.stalls.entry(key).or_default();
-                known.launches += 1;
-                for (reason, count) in samples.into_iter().flatten() {
-                    *known.by_reason.entry(reason).or_default() += count as f64;
+        if !self.by_launch.is_empty() {
+            for op in &process.ops {
+                let Some((call, key)) = process.call(op).zip(StallKey::of(process.work(op), true)) else { continue };
+                let (samples, index) = (self.by_launch.remove(&{ call.correlation }), op.call as usize);
+                // A launch that was too short for any sample still counts as one that was measured.
+                if samples.is_some() || self.counters.disturbances.has_launch_among(index..index + 1) {
+                    let known = self.counters.stalls.entry(key).or_default();
+                    known.launches += 1;
+                    for (reason, count) in samples.into_iter().flatten() {
+                        *known.by_reason.entry(reason).or_default() += count as f64;
+                    }
                 }
             }
         }

@@ -32,7 +32,9 @@ pub fn align_clocks(process: &mut Process, device: impl Fn(&GpuEvent) -> Option<
     for (op, span) in process.ops.iter().filter_map(|op| Some((op, process.span(op)?))) {
         let (delays, spans) = gpus.entry(device(op)).or_default();
         let call = process.calls.binary_search_by_key(&{ op.call }, |call| call.correlation).ok();
-        if let Some(call) = call.filter(|_| op.call != 0).and_then(|call| process.call_span(&process.calls[call])) {
+        if op.call != 0
+            && let Some(call) = call.and_then(|call| process.call_span(&process.calls[call]))
+        {
             // Work may start at any time during its call.
             delays.push(span.start.cast_signed().wrapping_sub(span.start.clamp(call.start, call.end).cast_signed()));
         }

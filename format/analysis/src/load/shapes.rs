@@ -23,7 +23,10 @@ pub fn carry(process: &mut Process, works: &mut Interner<LaunchDesc>) {
         [Some(*position), None].map(|position| (position, plain[work as usize]))
     };
     for op in &process.ops {
-        for key in keys(op.work).into_iter().filter(|_| works[op.work as usize].op.is_some()) {
+        if works[op.work as usize].op.is_none() {
+            continue;
+        }
+        for key in keys(op.work) {
             // An op's first call may begin with launches that set it up, so the latest call says which launch is first.
             let described = |work: u32| works[work as usize].op.map(|(description, _)| description);
             let known = learnt.entry(key).or_insert(Some(op.work));
@@ -32,7 +35,11 @@ pub fn carry(process: &mut Process, works: &mut Interner<LaunchDesc>) {
     }
     for op in &mut process.ops {
         let carried = keys(op.work).iter().find_map(|key| *learnt.get(key)?);
-        op.work = carried.filter(|_| works[op.work as usize].op.is_none()).unwrap_or(op.work);
+        if let Some(carried) = carried
+            && works[op.work as usize].op.is_none()
+        {
+            op.work = carried;
+        }
     }
     mark_first_launches(process, works);
 }
@@ -51,7 +58,10 @@ fn mark_first_launches(process: &mut Process, works: &mut Interner<LaunchDesc>) 
             unmarked.extend(earliest.drain().filter_map(|(_, index)| index));
         }
         if let Some((description, is_first)) = op {
-            earliest.entry(description).or_insert(Some(index)).take_if(|_| is_first);
+            let unmarked_launch = earliest.entry(description).or_insert(Some(index));
+            if is_first {
+                *unmarked_launch = None;
+            }
         }
     }
     for index in runs.into_values().flat_map(|(_, earliest)| earliest.into_values().flatten()).chain(unmarked) {

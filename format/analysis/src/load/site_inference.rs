@@ -124,7 +124,9 @@ mod tests {
         for (kernel, line) in launches.by_ref().take(learnt) {
             site_inference.learn(thread, *kernel, CallSite { line: Some(LineId(*line)), ..CallSite::default() });
         }
-        interruption.iter().for_each(|kernel| _ = site_inference.infer(thread, *kernel));
+        for kernel in interruption {
+            site_inference.infer(thread, *kernel);
+        }
         launches
             .take(20 * turn.len())
             .filter(|(kernel, line)| site_inference.infer(thread, *kernel).line != Some(LineId(*line)))

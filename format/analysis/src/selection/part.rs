@@ -74,7 +74,9 @@ impl<'a> Part<'a> {
             let (total, phase) = (&mut totals[self.steps.kind(step)], self.steps.phase(step));
             total.steps += 1;
             total.has_steady |= phase == Phase::Steady;
-            if let Some(span) = self.steps.span(step).filter(|_| phase != Phase::WarmUp) {
+            if let Some(span) = self.steps.span(step)
+                && phase != Phase::WarmUp
+            {
                 total.wall_ns = Some(total.wall_ns.unwrap_or(0).saturating_add(span.duration()));
             }
         }
@@ -192,7 +194,11 @@ impl<'a> Part<'a> {
     /// Of its steps. A graph's kernels may have estimates while its own time is measured, so only sampling counts.
     pub fn error_percent(&self) -> Option<f64> {
         let mut all = Tally::default();
-        self.tallies().iter().filter(|_| self.process.is_sampled).for_each(|tally| all.merge(*tally));
+        if self.process.is_sampled {
+            for tally in self.tallies() {
+                all.merge(*tally);
+            }
+        }
         all.error_percent()
     }
 
@@ -203,9 +209,11 @@ impl<'a> Part<'a> {
 
     pub fn call_indices(&self) -> impl Iterator<Item = usize> {
         let mut launched = vec![false; if self.only_launches { self.process.calls.len() } else { 0 }];
-        for op in self.ops().take_while(|_| self.only_launches) {
-            if let Some(call) = launched.get_mut(op.call as usize) {
-                *call = true;
+        if self.only_launches {
+            for op in self.ops() {
+                if let Some(call) = launched.get_mut(op.call as usize) {
+                    *call = true;
+                }
             }
         }
         let is_selected =

@@ -42,7 +42,10 @@ pub fn gaps(selection: &Selection) -> Vec<GapStats> {
     let mut totals: HashMap<_, (u64, u64)> = HashMap::default();
     each_gap(selection, |process, work, blames| {
         // Without copies and synchronization, what looks idle in a sampled recording need not be.
-        for (index, blame) in blames.iter().enumerate().filter(|_| !(work.estimated && process.is_sampled)) {
+        if work.estimated && process.is_sampled {
+            return;
+        }
+        for (index, blame) in blames.iter().enumerate() {
             let (count, idle) = totals.entry((process.rank, blame.cause, blame.line)).or_default();
             *count +=
                 u64::from(!blames[..index].iter().any(|other| (other.cause, other.line) == (blame.cause, blame.line)));

@@ -50,8 +50,10 @@ pub fn metrics<'a>(selection: &'a Selection) -> Vec<KernelMetrics<'a>> {
     let key = |work: &LaunchDesc| (work.kernel(), work.layer);
     let groups = grouped(measured_launches(selection), key);
     let mut tallies: HashMap<_, Tally> = HashMap::default();
-    for (_, work, tally) in selection.works().take_while(|_| !groups.is_empty()) {
-        tallies.entry(key(work)).or_default().merge(tally);
+    if !groups.is_empty() {
+        for (_, work, tally) in selection.works() {
+            tallies.entry(key(work)).or_default().merge(tally);
+        }
     }
     let row = |(work, metrics): (&LaunchDesc, _)| {
         let tally = tallies.get(&key(work)).copied().unwrap_or_default();

@@ -69,16 +69,19 @@ impl Roof {
 pub fn ops<'a>(selection: &Selection<'a>) -> Vec<OpStats<'a>> {
     let profile = selection.profile;
     let mut rows: HashMap<(Option<NameId>, bool), OpStats> = HashMap::default();
-    for (process, work, tally) in selection.works().filter(|_| profile.has_shapes()) {
-        let shape = profile.shape(work);
-        let (text, is_first) =
-            work.op.filter(|_| shape.is_some()).map_or((None, false), |(text, first)| (Some(text), first));
-        let (backward, device) = (work.backward, process.device_of(work));
-        let empty = OpStats { shape, backward, calls: 0, gpu: Tally::default(), device, uses_tensor_cores: false };
-        let row = rows.entry((text, backward)).or_insert(empty);
-        row.calls += if is_first { tally.count } else { 0 };
-        row.gpu.merge(tally);
-        row.uses_tensor_cores |= work.kernel().is_some_and(|id| profile.kernel(id).tensor_cores.answer == Answer::Yes);
+    if profile.has_shapes() {
+        for (process, work, tally) in selection.works() {
+            let shape = profile.shape(work);
+            let (text, is_first) =
+                work.op.filter(|_| shape.is_some()).map_or((None, false), |(text, first)| (Some(text), first));
+            let (backward, device) = (work.backward, process.device_of(work));
+            let empty = OpStats { shape, backward, calls: 0, gpu: Tally::default(), device, uses_tensor_cores: false };
+            let row = rows.entry((text, backward)).or_insert(empty);
+            row.calls += if is_first { tally.count } else { 0 };
+            row.gpu.merge(tally);
+            row.uses_tensor_cores |=
+                work.kernel().is_some_and(|id| profile.kernel(id).tensor_cores.answer == Answer::Yes);
+        }
     }
     let mut rows: Vec<_> = rows.into_iter().collect();
     rows.sort_by_key(|(key, row)| (row.gpu.rank(), *key));

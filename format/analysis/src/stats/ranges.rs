@@ -47,11 +47,16 @@ pub fn ranges(selection: &Selection) -> Vec<RangeStats> {
         };
         credit_folded(part, &mut credit);
         let mut by_path: HashMap<(PathId, Option<PathId>, u32), Tally> = HashMap::default();
-        for op in part.ops().take_while(|_| !ranges.paths.is_empty()) {
-            if let Some(call) = process.call(op)
-                && let Some(path) = process.ranges_around(call)
-            {
-                by_path.entry((path, process.ranges_around_backward(call), op.work)).or_default().add(process.span(op));
+        if !ranges.paths.is_empty() {
+            for op in part.ops() {
+                if let Some(call) = process.call(op)
+                    && let Some(path) = process.ranges_around(call)
+                {
+                    by_path
+                        .entry((path, process.ranges_around_backward(call), op.work))
+                        .or_default()
+                        .add(process.span(op));
+                }
             }
         }
         for ((path, around_backward, work), gpu) in by_path {

@@ -93,9 +93,11 @@ fn credit(selection: &Selection, part: &Part, credits: &mut Credits<StallMix>) {
             0 => (count / whole.count as f64, count / whole.count as f64),
             all => (tally.known_ns() as f64 / all as f64, tally.known_ns() as f64 / all as f64),
         };
-        for subject in Subject::of(selection.profile, work).filter(|_| weight > 0.0) {
-            let apportioned = !is_exact && (subject.layer().is_some() || selected.count < whole.count);
-            credits.0.entry(subject).or_default().merge(&StallMix::of(samples, share, weight, apportioned));
+        if weight > 0.0 {
+            for subject in Subject::of(selection.profile, work) {
+                let apportioned = !is_exact && (subject.layer().is_some() || selected.count < whole.count);
+                credits.0.entry(subject).or_default().merge(&StallMix::of(samples, share, weight, apportioned));
+            }
         }
     }
 

@@ -178,11 +178,14 @@ fn gather<'a>(profile: &'a Profile, process: &Process, loops: &[Loop]) -> Vec<Ev
         one.reads_tokens |= layer.class.as_deref().is_some_and(|class| class.ends_with("Embedding"))
             || !profile.has_layers()
                 && work.kernel().is_some_and(|id| profile.kernel(id).class.role == Role::Attention);
-        if let Some(model) = layer.model.as_deref().filter(|_| layer.class.is_some()) {
+        if let Some(model) = layer.model.as_deref()
+            && layer.class.is_some()
+        {
             *one.models.entry(model).or_default() += time;
         }
         let reading = sites.read(caller.stack);
-        if let Some(line) = reading.site.user_entry.or(reading.site.entry).or(caller.line).filter(|_| !caller.backward)
+        if let Some(line) = reading.site.user_entry.or(reading.site.entry).or(caller.line)
+            && !caller.backward
         {
             one.lines.entry(line).or_insert((0, caller.stack)).0 += time;
         }

@@ -53,9 +53,11 @@ impl Steps {
             }
         }
         let mut launches = vec![0u32; if untimed.is_empty() { 0 } else { self.len() }];
-        for op in process.ops.iter().take_while(|_| !untimed.is_empty()) {
-            if let Some(step) = self.find(op.call, &mut next) {
-                launches[step] += 1;
+        if !untimed.is_empty() {
+            for op in &process.ops {
+                if let Some(step) = self.find(op.call, &mut next) {
+                    launches[step] += 1;
+                }
             }
         }
         for (step, end) in ends.iter().enumerate() {

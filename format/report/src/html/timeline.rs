@@ -209,7 +209,9 @@ impl<'a> Builder<'a> {
             let thing = Thing::Range(range.folded_name.unwrap_or(range.name), range.domain);
             let mut event = self.event(range.span, thing, 0);
             // Ranges whose names were folded share a description, and link to their own names.
-            if let Some(event) = event.as_mut().filter(|_| range.folded_name.is_some()) {
+            if let Some(event) = event.as_mut()
+                && range.folded_name.is_some()
+            {
                 event.link = self.texts.id(profile.name(range.name)) as u32 + 1;
             }
             threads.entry(range.thread).or_default()[usize::from(range.is_mark)].extend(event);

@@ -120,9 +120,11 @@ impl Page<'_> {
         if groups.gpu {
             cells.extend(self.place_cells(work(event)));
         }
-        for end in (0..2).filter(|_| groups.peers) {
-            let (device, context) = peers(event).map(|peers| peers[end]).unzip();
-            cells.extend([self.device_cell(device), id_cell(context)]);
+        if groups.peers {
+            for end in 0..2 {
+                let (device, context) = peers(event).map(|peers| peers[end]).unzip();
+                cells.extend([self.device_cell(device), id_cell(context)]);
+            }
         }
         cells.extend([Cell::Text(self.event_name(event).into()), Cell::bare(event.correlation)]);
         cells

@@ -47,6 +47,9 @@ impl<'a> OnScreen<'a> {
         if let Some(all) = self.stalls.of_all_kernels() {
             stalls::conclude(&all, self.profile, page)?;
         }
-        self.usage.of_all_kernels().map_or(Ok(()), |all| utilization::conclude(&all, page))
+        if let Some(all) = self.usage.of_all_kernels() {
+            utilization::conclude(&all, page)?;
+        }
+        Ok(())
     }
 }

@@ -70,7 +70,11 @@ impl Probe {
             let other = other.filter(|path| path.file_name().is_some_and(|name| name != variables::LIBRARY));
             command.env(variables::CUDA_INJECTION, other.as_deref().unwrap_or(library));
         }
-        command.envs(python_prefix().filter(|_| var_os("VIRTUAL_ENV").is_none()).map(|path| ("VIRTUAL_ENV", path)));
+        if var_os("VIRTUAL_ENV").is_none()
+            && let Some(prefix) = python_prefix()
+        {
+            command.env("VIRTUAL_ENV", prefix);
+        }
         Ok(command)
     }
 }

@@ -67,7 +67,10 @@ fn profile(arguments: &Arguments) -> Result<ExitStatus> {
     let status = delegated.map_or_else(|| record(&run, &destination), Ok)?;
     signals::stop_forwarding();
     // From here on, whatever goes wrong, the status is the program's.
-    if let Some(log) = log.filter(|_| destination.is_written() && !arguments.quiet) {
+    if let Some(log) = log
+        && destination.is_written()
+        && !arguments.quiet
+    {
         let shown = traces::load(&[destination.path().to_owned()], Lines::User);
         let shown = shown.and_then(|profile| show(arguments, &profile, destination.path(), &log));
         shown.unwrap_or_else(|error| say(&error.to_string()));

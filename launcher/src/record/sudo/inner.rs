@@ -61,11 +61,16 @@ fn install(link: &Link, number: RawFd) -> io::Result<()> {
 fn adopt_variables(handover: &Handover) {
     let is_sudos = |name: &OsStr| name.as_bytes().starts_with(b"SUDO_") && std::env::var_os(name).is_some();
     let is_valid = |name: &OsStr| !name.is_empty() && !name.as_bytes().contains(&b'=');
-    let stale = std::env::vars_os().map(|(name, _)| name).filter(|_| handover.is_whole_environment);
     let users = handover.variables.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)));
     // SAFETY: there is no other thread yet.
     unsafe {
-        stale.filter(|name| is_valid(name) && !is_sudos(name)).for_each(|name| std::env::remove_var(name));
+        if handover.is_whole_environment {
+            for (name, _) in std::env::vars_os() {
+                if is_valid(&name) && !is_sudos(&name) {
+                    std::env::remove_var(name);
+                }
+            }
+        }
         users
             .filter(|(name, _)| is_valid(name) && !is_sudos(name))
             .for_each(|(name, value)| std::env::set_var(name, value));

@@ -49,7 +49,10 @@ pub fn delegate(
             Some(outer::hand_over(&Sudo::plain(command), command.len(), true, &destination)?)
         }
         program => {
-            if let Some(program) = program.filter(|_| destination.is_for_another_user() && !options.sudo) {
+            if let Some(program) = program
+                && destination.is_for_another_user()
+                && !options.sudo
+            {
                 inner::warn_of_another_program(program, callers_program, command);
             }
             None

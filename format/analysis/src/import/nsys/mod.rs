@@ -192,7 +192,9 @@ impl Import<'_, '_> {
     fn thread_names(&mut self) -> io::Result<()> {
         self.each("ThreadNames", "globalTid nameId", |import, row| {
             let (pid, thread) = pid_and_thread(row.number(0).unwrap_or(0));
-            if let Some(name) = import.string(row.number(1)).filter(|_| import.members.contains_key(&pid)) {
+            if let Some(name) = import.string(row.number(1))
+                && import.members.contains_key(&pid)
+            {
                 let name = import.text(pid, Some(name));
                 import.send(pid, Record::ThreadName(ThreadName { thread, name, from_nvtx: false }));
             }

@@ -15,7 +15,9 @@ impl Import<'_, '_> {
     pub(super) fn markers(&mut self) -> io::Result<()> {
         self.each("NAME", "objectKind name objectId", |import, row| {
             let [kind, name] = row.numbers(0);
-            if let Some((_, thread)) = pid_and_thread(row.bytes(2)).filter(|_| kind == THREAD) {
+            if let Some((_, thread)) = pid_and_thread(row.bytes(2))
+                && kind == THREAD
+            {
                 import.send(Record::ThreadName(ThreadName { thread, name: TextId(name as u32), from_nvtx: true }));
             }
         })?;

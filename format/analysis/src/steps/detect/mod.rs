@@ -82,8 +82,10 @@ pub fn detect_marked(profile: &Profile, process: &Process, marker: &Marker) -> V
     let Some(one) = chosen else { return Vec::new() };
     let mut steps = cut::cut(profile, process, &sequence, &one);
     // If little else repeats, a step is all that lies between two of the marked launches.
-    for index in (1..steps.len()).filter(|_| !one.is_cohesive) {
-        steps[index - 1].end = steps[index].start;
+    if !one.is_cohesive {
+        for index in 1..steps.len() {
+            steps[index - 1].end = steps[index].start;
+        }
     }
     let mut one = Found::new(&sequence, &one, steps);
     one.absorb_logging(&sequence);

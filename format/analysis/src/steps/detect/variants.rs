@@ -99,7 +99,9 @@ fn by_input_size(process: &Process, one: &Loop) -> Option<Vec<u32>> {
             let fits = |step: &usize| one.steps.get(*step).is_some_and(|calls| calls.contains(&{ op.call }));
             step =
                 (step..step + 2).find(fits).unwrap_or_else(|| one.steps.partition_point(|calls| calls.end <= op.call));
-            if let Some(shape) = shape_of[op.work as usize].filter(|_| fits(&step)) {
+            if let Some(shape) = shape_of[op.work as usize]
+                && fits(&step)
+            {
                 visit(step, shape as usize);
             }
         }

@@ -55,7 +55,10 @@ pub struct Arg<T>(pub &'static str, pub Option<T>);
 
 impl<T: fmt::Display> fmt::Display for Arg<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.1.as_ref().map_or(Ok(()), |value| write!(f, "\"{}\":{value},", self.0))
+        if let Some(value) = &self.1 {
+            write!(f, "\"{}\":{value},", self.0)?;
+        }
+        Ok(())
     }
 }
 

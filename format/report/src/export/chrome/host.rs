@@ -113,7 +113,10 @@ impl Writer<'_, '_> {
             Some(span) => self.file.slice(track, span, members)?,
             None => self.file.instant(track, call.start, members)?,
         }
-        id.filter(|_| has_arrow).map_or(Ok(()), |id| self.file.arrow_from(track, call.start, id))
+        if has_arrow && let Some(id) = id {
+            self.file.arrow_from(track, call.start, id)?;
+        }
+        Ok(())
     }
 }
 

@@ -191,7 +191,9 @@ impl Writer<'_, '_, '_> {
             let (profile, thread, next) =
                 (self.process_events.profile, self.global_tid(thread), domains.len() as i64 + 1);
             let id = domain.map_or(0, |domain| *domains.entry(domain).or_insert(next));
-            if let Some(domain) = domain.filter(|_| id == next) {
+            if let Some(domain) = domain
+                && id == next
+            {
                 events.execute((signed(start), None::<i64>, DOMAIN, profile.name(domain), thread, id))?;
             }
             events.execute((signed(start), (!is_mark).then(|| signed(end)), kind, profile.name(name), thread, id))?;
