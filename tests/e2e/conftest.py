@@ -5,8 +5,9 @@ import textwrap
 
 import pytest
 
-pytest.register_assert_rewrite("consumers", "harness", "images", "interpreters")
+pytest.register_assert_rewrite("advice_cases", "consumers", "harness", "images", "interpreters")
 
+from advice_cases import kept_promise, simulate  # noqa: E402, F401
 from harness import PYTHON, Kerntap  # noqa: E402
 from images import contents, image, start_container  # noqa: E402, F401
 from toolchain import FAKE, PROGRAMS, Toolchain  # noqa: E402

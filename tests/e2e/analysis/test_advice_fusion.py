@@ -1,0 +1,93 @@
+"""Advice on kernels that need not run: layout conversions, and work that could be fused."""
+
+import contextlib
+
+from advice_cases import (
+    CUTLASS,
+    ELEMENTWISE,
+    FP16,
+    FUSED_ADAM,
+    SOFTMAX,
+    TF32,
+    TO_NHWC,
+    kernels,
+    optimizer,
+    promises,
+)
+
+
+def test_layout_conversion(kept_promise):
+    kept_promise("layout-conversion", lambda run, fixed: kernels(FP16, *[TO_NHWC] * (not fixed), FP16)(run, 0))
+
+
+def test_group_norm_defeats_channels_last(simulate):
+    assert "layout-conversion" not in simulate(kernels(TO_NHWC, FP16, ELEMENTWISE.format("GroupNormKernelImpl"), FP16))
+
+
+def test_hand_written_attention(kept_promise):
+    def body(run, fixed):
+        with run.module("Attention"):
+            separate = [FP16, ELEMENTWISE.format("Mul"), SOFTMAX, FP16]
+            kernels(*(["flash_fwd_kernel"] * 2 if fixed else separate))(run, 0)
+
+    assert "scaled_dot_product_attention" in kept_promise("unfused-attention", body)["action"]
+
+
+def test_fused_attention_is_not_promised_against_tf32_matmuls(simulate):
+    assert simulate(kernels(TF32, SOFTMAX, TF32))["unfused-attention"]["confidence"] == "low"
+
+
+def test_alignment_is_not_promised_for_the_sequence_length(simulate):
+    advice = simulate(kernels(CUTLASS + "1", SOFTMAX, CUTLASS + "1"))
+    assert promises(advice) == {"unfused-attention"}
+    assert "unaligned" in advice
+
+
+def test_a_softmax_between_linear_layers_is_not_attention(simulate):
+    def body(run, _step):
+        with run.module("Router"):
+            for name in [FP16, SOFTMAX, FP16]:
+                with run.module("Linear") if name == FP16 else contextlib.nullcontext():
+                    run.launch(name, 2000)
+
+    assert "unfused-attention" not in simulate(body)
+
+
+def pointwise_chain(run, fixed=False):
+    with run.module("Net"):
+        chain = ["triton_poi_fused_add_mul_relu_0"] if fixed else map(ELEMENTWISE.format, ["Add", "Mul", "Relu"])
+        kernels(FP16, *chain, FP16)(run, 0)
+
+
+def test_chains_of_pointwise_kernels(kept_promise):
+    assert "torch.compile" in kept_promise("unfused-pointwise", pointwise_chain)["action"]
+
+
+def test_compiling_is_not_promised_on_an_old_gpu(simulate):
+    assert simulate(lambda run, _: pointwise_chain(run), "T4")["unfused-pointwise"]["confidence"] == "low"
+
+
+UNFUSED = [ELEMENTWISE.format(op) for op in ["Lerp", "Sqrt", "Addcdiv"]] * 3
+
+
+def test_an_unfused_optimizer(kept_promise):
+    def body(run, fixed):
+        run.launch(FP16, 4000)
+        optimizer(run, "adam", [FUSED_ADAM] * 3 if fixed else UNFUSED)
+
+    assert "fused=True" in kept_promise("unfused-optimizer", body)["action"]
+
+
+def test_an_optimizer_without_a_fused_kernel(simulate):
+    row = simulate(lambda run, _: (run.launch(FP16, 4000), optimizer(run, "rmsprop", UNFUSED)))["unfused-optimizer"]
+    assert row["confidence"] == "low"
+    assert "fused=True" not in row["action"]
+
+
+def test_fusing_an_optimizer_does_not_save_its_long_work_on_the_host(simulate):
+    def body(run, _step):
+        for name in UNFUSED:
+            run.think(20_000)
+            optimizer(run, "adam", [name], us=20)
+
+    assert simulate(body).keys() == {"host-work"}
