@@ -1,0 +1,62 @@
+//! One block, and what was alive at a marked moment.
+
+use std::collections::BTreeMap;
+
+use kerntap_trace::{HeldBlocks, HolderId, LayerId, MemoryCategory, MemoryTotals, Nanos};
+
+use crate::change::Phase;
+
+/// When something happened, and as which of the pool's changes.
+#[derive(Clone, Copy, Default)]
+pub struct Moment {
+    pub time: Nanos,
+    pub number: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub bytes: u64,
+    pub holder: HolderId,
+    pub category: MemoryCategory,
+    /// Set once the block has been found as a module's parameter or gradient. Its category is then certain.
+    pub layer: Option<LayerId>,
+    pub phase: Phase,
+    pub context: u64,
+    pub allocated: Moment,
+}
+
+/// A moment whose live blocks can be listed later, when their categories are known.
+///
+/// Marking costs nothing: the blocks are the live ones that are older than the mark, and those in `freed`.
+pub struct Mark {
+    pub moment: Moment,
+    pub totals: MemoryTotals,
+    pub freed: Vec<(Block, Moment)>,
+    pub is_written: bool,
+}
+
+impl Mark {
+    pub fn new(moment: Moment, totals: MemoryTotals) -> Self {
+        Self { moment, totals, freed: Vec::new(), is_written: false }
+    }
+
+    pub fn holds(&self, block: &Block) -> bool {
+        block.allocated.number <= self.moment.number
+    }
+
+    pub fn list<'a>(&self, live: impl Iterator<Item = &'a Block>, now: Moment) -> Vec<HeldBlocks> {
+        let still_alive = live.filter(|block| self.holds(block)).map(|block| (*block, now));
+        let mut groups = BTreeMap::new();
+        for (block, until) in still_alive.chain(self.freed.iter().copied()) {
+            let Block { holder, category, layer, allocated, .. } = block;
+            let lifetime = (until.number - allocated.number).checked_ilog2();
+            let alive = (allocated.time, until.time);
+            let empty = HeldBlocks { holder, category, layer, bytes: 0, blocks: 0, alive };
+            let group = groups.entry((holder, category, layer, lifetime)).or_insert(empty);
+            group.bytes = group.bytes.saturating_add(block.bytes);
+            group.blocks += 1;
+            group.alive = (group.alive.0.max(alive.0), group.alive.1.min(alive.1));
+        }
+        groups.into_values().collect()
+    }
+}
