@@ -18,20 +18,38 @@ pub struct Gathered {
     /// What a call's `caller` points to, and whether it is a sampled launch.
     pub callers: Vec<(NameId, ThreadId, CallSite, bool)>,
     pub call_sites: CallSiteResolver,
+    pub layers: OwnerLayers,
+}
+
+/// The profile's layer for each module of one process.
+pub struct OwnerLayers(HashMap<trace::LayerId, LayerId>);
+
+impl OwnerLayers {
+    pub fn new(call_sites: &CallSiteResolver, shared: &mut Shared) -> Self {
+        Self(name_modules(&call_sites.modules, shared))
+    }
+
+    pub fn of_module(&self, id: trace::LayerId) -> Option<LayerId> {
+        self.0.get(&id).copied()
+    }
+
+    pub fn of(&self, call_site: CallSite, call_sites: &CallSiteResolver) -> Option<LayerId> {
+        match call_site.owner {
+            Owner::Module(id) => self.of_module(id),
+            Owner::Optimizer => Some(LayerId::OPTIMIZER),
+            Owner::Loss => Some(LayerId::LOSS),
+            Owner::Nobody => {
+                let has_backward = call_site.inner_line.is_some_and(|line| call_sites.differentiated.contains(&line));
+                (has_backward && !self.0.is_empty()).then_some(LayerId::LOSS)
+            }
+        }
+    }
 }
 
 pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u64) -> u64, shared: &mut Shared) {
-    let Gathered { works, node_works, callers, mut call_sites } = gathered;
-    let modules = name_modules(&call_sites.modules, shared);
-    let owner_layer = |call_site: CallSite| match call_site.owner {
-        Owner::Module(id) => modules.get(&id).copied(),
-        Owner::Optimizer => Some(LayerId::OPTIMIZER),
-        Owner::Loss => Some(LayerId::LOSS),
-        Owner::Nobody => {
-            let has_backward = call_site.inner_line.is_some_and(|line| call_sites.differentiated.contains(&line));
-            (has_backward && !modules.is_empty()).then_some(LayerId::LOSS)
-        }
-    };
+    let Gathered { works, node_works, callers, mut call_sites, layers } = gathered;
+    process.samples = std::mem::take(&mut call_sites.samples);
+    let owner_layer = |call_site: CallSite| layers.of(call_site, &call_sites);
     let caller = |&(name, thread, call_site, is_sampled): &(NameId, ThreadId, CallSite, bool)| {
         let CallSite { forward_thread, line, stack, backward, doing, op, .. } = call_site;
         let layer = owner_layer(call_site).unwrap_or(LayerId::OTHER);
@@ -55,7 +73,6 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
     };
     process.callers = callers.iter().map(caller).collect();
     process.has_python = process.callers.iter().any(|caller| caller.line.is_some());
-    process.samples = std::mem::take(&mut call_sites.samples);
     process.samples.iter_mut().for_each(|sample| sample.time = relative(sample.time));
     process.samples.sort_by_key(|sample| sample.time);
 
@@ -105,7 +122,6 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
     process.works = attributed.into_values();
 }
 
-/// The profile's layer for each of the process's modules.
 fn name_modules(modules: &[Module], shared: &mut Shared) -> HashMap<trace::LayerId, LayerId> {
     let by_id: HashMap<_, _> = modules.iter().map(|module| (module.id, module)).collect();
     let wrapper_of = |module: &Module| {

@@ -159,6 +159,15 @@ impl CallSiteResolver {
         self.sites.get(&id).copied().unwrap_or_default()
     }
 
+    /// A block that a backward pass allocates belongs to the forward op, unless a module is being recomputed.
+    pub fn of_allocation(&self, site: SiteId, forward_site: SiteId) -> CallSite {
+        let own = self.site(site);
+        match self.sites.get(&forward_site) {
+            Some(forward) if forward_site != SiteId::default() && !own.recomputes => forward.call_site,
+            _ => own.call_site,
+        }
+    }
+
     pub fn add_node(&mut self, node: GraphNode) {
         let index = match node.original {
             0 => {

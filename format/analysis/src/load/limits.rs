@@ -10,3 +10,5 @@ pub const MAX_VARIANTS: usize = 256;
 pub const MAX_UNLISTED: u64 = 1 << 44;
 /// This leaves room to add a duration and the difference between two ranks' clocks.
 pub const MAX_TIME: i128 = 1 << 61;
+/// No GPU has a petabyte. The bound keeps a sum of a few totals far from overflow.
+pub const MAX_BYTES: u64 = 1 << 50;

@@ -14,6 +14,7 @@ mod host_activity;
 mod join;
 mod limits;
 mod local_ranks;
+mod memory;
 mod order;
 mod process;
 mod range_layers;
@@ -30,7 +31,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
-use kerntap_trace::{Dla, ReadError, Reader, Record, SourceId};
+use kerntap_trace::{Dla, NoteId, ReadError, Reader, Record, SourceId};
 
 pub use self::frames::Lines;
 use self::process::ProcessLoader;
@@ -53,14 +54,22 @@ pub fn load_with_lines(
     let foreign_bytes: u64 = foreign.iter().map(import::Foreign::bytes).sum();
     let mut reader = Reader::open(&own)?;
     let mut shared = Shared { wanted_lines: lines, ..Shared::default() };
-    let (mut runs, mut dla) = (Vec::new(), Vec::new());
+    let (mut runs, mut dla, mut usages, mut command_exits) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let mut loaders: Vec<ProcessLoader> = Vec::new();
     let mut by_source: HashMap<SourceId, usize> = HashMap::default();
+    let mut attached = HashSet::default();
     let mut add = |source: SourceId, record: Record| match record {
         Record::Run(run) => runs.push(run),
         Record::Dla(core) => dla.push(core),
-        Record::DeviceUsage(_) | Record::CommandExit(_) => {}
-        Record::Note(note) => shared.findings.notes.push(note),
+        Record::DeviceUsage(usage) => usages.push(usage),
+        Record::CommandExit(exit) => command_exits.push(exit),
+        Record::Note(note) => {
+            // The library writes this note when it is attached, and nothing else in the trace says so.
+            if note.is(NoteId::LateStart) {
+                attached.insert(source);
+            }
+            shared.findings.notes.push(note);
+        }
         record => {
             let index = *by_source.entry(source).or_insert_with(|| {
                 loaders.push(ProcessLoader::default());
@@ -90,6 +99,9 @@ pub fn load_with_lines(
             loaders[*index].complete_import(imported, base_time);
         }
     }
+    for index in attached.iter().filter_map(|source| by_source.get(source)) {
+        loaders[*index].set_attached();
+    }
     shared.findings.notes.extend(notes.into_iter().chain(reader.finish()));
     shared.findings.left_out = left_out;
     let expected: usize = runs.iter().map(|run| run.processes as usize).sum();
@@ -99,13 +111,18 @@ pub fn load_with_lines(
     let members: Vec<_> = loaders.iter().map(|loader| loader.task_process(&shared)).collect();
     loaders.iter_mut().zip(local_ranks::ranks(&members)).for_each(|(loader, rank)| loader.set_rank(rank));
 
+    // Nothing ties a process to its launcher, so the traces of several launchers give an exit only if they agree.
+    let command_exit = command_exits.first().filter(|first| command_exits.iter().all(|exit| exit == *first)).copied();
+    loaders.iter_mut().for_each(|loader| loader.set_command_exit(command_exit));
+
     let origins = origins(&loaders);
     let mut loaders: Vec<_> = loaders.into_iter().zip(origins).collect();
     loaders.sort_by_key(|(loader, origin)| (loader.rank(), i128::from(loader.start()) - origin));
     let dla = dla.iter().map(|core| dla_core(core, &loaders)).collect();
     let sampled = loaders.iter().any(|(loader, _)| loader.is_sampled());
     let mode = loaders.first().map(|_| if sampled { RecordingMode::Sample } else { RecordingMode::Trace });
-    let processes: Vec<_> = loaders.into_iter().map(|(loader, origin)| loader.finish(origin, &mut shared)).collect();
+    let processes: Vec<_> =
+        loaders.into_iter().map(|(loader, origin)| loader.finish(origin, &usages, &mut shared)).collect();
 
     shared.findings.notes.extend(shared.unclosed_ranges.note(&shared.names));
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use kerntap_trace::{self as trace, Mode, Nanos, Record, TextId, ThreadId, Timing, Window, WorkId, variables};
 
-use super::attribute::{Gathered, attribute};
+use super::attribute::{Gathered, OwnerLayers, attribute};
 use super::call_sites::{CallSite, CallSiteResolver};
 use super::counters::CounterLoader;
 use super::disturb::Disturbed;
@@ -14,6 +14,7 @@ use super::estimate::estimate;
 use super::join::{join, order_by_start};
 use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_TIME, MAX_UNLISTED, MAX_VARIANTS};
 use super::local_ranks::TaskProcess;
+use super::memory::{self, MemoryLoader};
 use super::order::sort_nearly_sorted;
 use super::ranges::RangeBuilder;
 use super::replays::{self, InGraph};
@@ -60,6 +61,7 @@ pub struct ProcessLoader {
     unlisted: BTreeMap<u32, u64>,
     counters: CounterLoader,
     disturbed: Disturbed,
+    memory: MemoryLoader,
 }
 
 impl ProcessLoader {
@@ -187,15 +189,23 @@ impl ProcessLoader {
             Record::AutogradThread(thread) => self.call_sites.add_autograd_thread(thread),
             Record::GraphNodes(nodes) => nodes.into_iter().for_each(|node| self.call_sites.add_node(node)),
             Record::Samples(samples) => samples.into_iter().for_each(|sample| self.call_sites.add_sample(sample)),
-            Record::MemoryHolders(_)
-            | Record::MemorySnapshot(_)
-            | Record::MemoryLevels(_)
-            | Record::MemoryFloors(_)
-            | Record::MemoryFailure(_)
-            | Record::ProcessExit(_) => {}
+            Record::MemoryHolders(holders) => self.memory.add_holders(holders),
+            Record::MemorySnapshot(snapshot) => self.memory.add_snapshot(snapshot),
+            Record::MemoryLevels(levels) => self.memory.add_levels(levels),
+            Record::MemoryFloors(floors) => self.memory.add_floors(floors),
+            Record::MemoryFailure(failure) => self.memory.add_failure(failure),
+            Record::ProcessExit(exit) => self.process.exit = Some(exit),
             // These describe the whole run, and `load_with_lines` takes them before they get here.
             Record::Run(_) | Record::Dla(_) | Record::Note(_) | Record::DeviceUsage(_) | Record::CommandExit(_) => {}
         }
+    }
+
+    pub fn set_attached(&mut self) {
+        self.process.is_attached = true;
+    }
+
+    pub fn set_command_exit(&mut self, exit: Option<trace::Exit>) {
+        self.process.command_exit = exit;
     }
 
     /// `base_time` is that of the other imported files.
@@ -312,7 +322,7 @@ impl ProcessLoader {
     }
 
     /// `origin` is the start of the recording on this process's clock.
-    pub fn finish(mut self, origin: i128, shared: &mut Shared) -> Process {
+    pub fn finish(mut self, origin: i128, usages: &[trace::DeviceUsage], shared: &mut Shared) -> Process {
         let relative = |time: u64| (i128::from(time) - origin).clamp(0, MAX_TIME) as u64;
         let (rank, start) = (self.rank(), self.start());
         let mut process = self.process;
@@ -378,7 +388,13 @@ impl ProcessLoader {
             .map(|(work, count)| (LaunchDesc { estimated: true, ..self.works[*work as usize] }, *count));
         let unlisted: Vec<_> = unlisted.collect();
         let node_works = self.node_works.iter().map(|(work, node, _)| (*work, *node)).collect();
-        let gathered = Gathered { works: self.works.into_values(), node_works, callers, call_sites: self.call_sites };
+        let (call_sites, identity) = (self.call_sites, self.identity.unwrap_or_default());
+        let layers = OwnerLayers::new(&call_sites, shared);
+        process.recorded = relative(start)..relative(self.last_time.max(self.memory.last_time()));
+        process.memory = self.memory.finish(&call_sites, &layers, relative);
+        let usages = usages.iter().filter(|usage| usage.boot_id == identity.boot_id);
+        memory::add_usage(&mut process, identity.pid, usages, relative);
+        let gathered = Gathered { works: self.works.into_values(), node_works, callers, call_sites, layers };
         attribute(&mut process, gathered, relative, shared);
         code_loading::mark(&mut process, shared);
         self.counters.finish(&mut process, relative);
@@ -393,7 +409,6 @@ impl ProcessLoader {
             unlisted::share_out(&mut process, unlisted.into_iter());
         }
 
-        let identity = self.identity.unwrap_or_default();
         shared.findings.opened |= !process.windows.is_empty();
         shared.findings.has_work |= !process.ops.is_empty();
         if !process.complete {

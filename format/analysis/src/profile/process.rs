@@ -1,13 +1,13 @@
 //! One process of a recording.
 
 use foldhash::HashMap;
-use kerntap_trace::{ApiClass, CounterKind, Device, Memory, ThreadId};
+use kerntap_trace::{ApiClass, CounterKind, Device, Exit, Memory, ThreadId};
 
 use super::counters::Counters;
 use super::ids::{LineId, NameId};
 use super::ranges::{PathId, Ranges};
 use super::timeline::{Call, GpuEvent, LongDurations, Span};
-use super::{Cause, ErrorBars, LaunchDesc, LayerId, StackId, Tally, UtilizationSeries};
+use super::{Cause, ErrorBars, GpuMemory, LaunchDesc, LayerId, StackId, Tally, UtilizationSeries};
 
 #[derive(Default)]
 pub struct Process {
@@ -22,6 +22,16 @@ pub struct Process {
     pub complete: bool,
     /// For all or a part of its time it had no CUPTI, so that only launches were seen, and a few of them timed.
     pub is_sampled: bool,
+    /// One entry for each GPU on which it allocated, by ordinal. Empty if memory was not recorded.
+    pub memory: Vec<GpuMemory>,
+    /// How it ended, if it had the chance to say so.
+    pub(crate) exit: Option<Exit>,
+    /// How the command that the launcher started has ended.
+    pub(crate) command_exit: Option<Exit>,
+    /// It was already running when the recording began.
+    pub(crate) is_attached: bool,
+    /// From its first use of CUDA to its last record.
+    pub(crate) recorded: std::ops::Range<u64>,
     /// When each window opened.
     pub(crate) windows: Vec<u64>,
     pub(crate) thread_names: HashMap<ThreadId, NameId>,

@@ -12,6 +12,7 @@ mod kernels;
 mod layers;
 mod lines;
 mod measured;
+mod memory;
 mod metrics;
 mod ops;
 mod ranges;
@@ -35,6 +36,10 @@ pub use kernels::{KernelStats, kernels};
 pub use layers::{FoldedLayer, LayerStats, Load, folded_layers, layers};
 pub use lines::{LineStats, lines};
 pub use measured::{MeasuredLaunch, MetricValue, measured_launches};
+pub use memory::{
+    FailureCause, FailureEvidence, FailureStats, Leak, MemoryStats, MemorySummary, OutOfMemory, category_name,
+    has_memory, memory, memory_by_gpu, memory_summary,
+};
 pub use metrics::{KernelMetrics, MetricStats, metrics, metrics_by_device};
 pub use ops::{OpStats, Roof, ops};
 pub use ranges::{RangeStats, ranges};
