@@ -8,6 +8,7 @@ mod checks;
 mod functions;
 pub mod layers;
 mod models;
+mod parameters;
 mod resolver;
 mod sampler;
 mod shape_capture;
@@ -24,12 +25,14 @@ use self::autograd::Autograd;
 use self::checks::Checks;
 use self::functions::Functions;
 use self::layers::Layers;
-use self::resolver::{Request, Resolver};
+pub use self::parameters::Parameter;
+use self::parameters::ParameterSearch;
+use self::resolver::{Request, Resolver, define_layer};
 use self::sampler::LastCall;
 use self::shape_capture::ShapeCapture;
 use self::site_cache::{Generations, SiteCache};
 use self::walk::{Stack, walk};
-use crate::os::Direct;
+use crate::os::{Batched, Copied, Direct};
 use crate::python::Python;
 use crate::sink::Sink;
 
@@ -132,6 +135,24 @@ impl CallSites {
 
     pub fn has_python(&self) -> bool {
         self.python.get().is_some()
+    }
+
+    /// A count that rises when a model is first called, and when a known one is found to have other modules.
+    #[inline]
+    #[allow(dead_code)]
+    pub fn models_seen(&self) -> u32 {
+        self.generations.total()
+    }
+
+    /// The parameters of every live model that has been called, as far as they can be read by the deadline. There are
+    /// none while another thread resolves a call site. It needs no GIL, and calls neither Python nor the loader.
+    #[allow(dead_code)]
+    pub fn parameters(&self, sink: &Sink, deadline: Nanos) -> Vec<Parameter> {
+        let roots = self.resolver.try_lock().map(|resolver| resolver.roots());
+        let Some((python, roots)) = self.python.get().zip(roots) else { return Vec::new() };
+        let memory = Batched::new(Copied::of(sink.pid), deadline);
+        let layers = self.layers.as_deref();
+        ParameterSearch::new(python, &memory).run(&roots, &|parent, class| define_layer(sink, layers, parent, class))
     }
 
     /// The recording has ended.

@@ -6,6 +6,7 @@ use kerntap_trace::LayerId;
 use super::site_cache::{Generations, MAX_MODELS, Stamp};
 use super::tree::{DefineLayer, Reader, Search, Tree};
 use crate::os::Memory;
+use crate::python::Python;
 
 /// Beyond this many modules in all, the largest model is forgotten, and read again as far as it is needed.
 const MAX_MODULES: usize = 1 << 19;
@@ -36,6 +37,22 @@ pub struct Named {
     pub frame: u32,
     /// `None` if the answer must not be cached, because the model has changed lately or was not searched to its end.
     pub stamp: Option<Stamp>,
+}
+
+/// The outermost module of a model.
+#[derive(Clone, Copy)]
+pub struct Root {
+    pub module: usize,
+    pub layer: LayerId,
+    class: usize,
+}
+
+impl Root {
+    /// A freed object's reference count is zero until something else takes its place.
+    pub fn is_alive(&self, python: &Python, memory: impl Memory) -> bool {
+        memory.int(self.module).is_some_and(|references| references != 0)
+            && python.class_of(memory, self.module) == Some(self.class)
+    }
 }
 
 struct Model {
@@ -125,6 +142,13 @@ impl Models {
         found.map(|(layer, frame)| Named { layer, frame, stamp })
     }
 
+    /// The newest model comes first. Some may have been freed.
+    pub fn roots(&self) -> Vec<Root> {
+        let mut models: Vec<&Model> = self.models.iter().collect();
+        models.sort_by_key(|model| std::cmp::Reverse(model.serial));
+        models.into_iter().map(Model::root).collect()
+    }
+
     /// The newest model that has this module.
     fn model_of(&mut self, reader: Reader, caller: &Caller) -> Option<usize> {
         if let Some(&owner) = self.owners.get(&caller.module)
@@ -212,10 +236,12 @@ impl Model {
         !self.is_alive(reader) || self.tree.root_lost_its_children(reader)
     }
 
-    /// A freed object's reference count is zero until something else takes its place.
     fn is_alive(&self, reader: Reader) -> bool {
-        reader.memory.int(self.tree.root).is_some_and(|references| references != 0)
-            && reader.python.class_of(reader.memory, self.tree.root) == Some(self.class)
+        self.root().is_alive(reader.python, reader.memory)
+    }
+
+    fn root(&self) -> Root {
+        Root { module: self.tree.root, layer: self.tree.root_id(), class: self.class }
     }
 }
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::functions::{Functions, Known};
 use super::layers::Layers;
-use super::models::{Caller, Lines, Models};
+use super::models::{Caller, Lines, Models, Root};
 use super::site_cache::{Generations, Stamp};
 use super::tree::Reader;
 use super::walk::mix;
@@ -130,6 +130,10 @@ impl Resolver {
         Some(Resolved { site, is_new: true, stamp, hash_changed })
     }
 
+    pub fn roots(&self) -> Vec<Root> {
+        self.models.roots()
+    }
+
     fn function(&mut self, sink: &Sink, request: &Request, frame: &Frame, identity: u64) -> Option<Function> {
         remembered(&mut self.functions, identity, || {
             let (file, name) = request.python.describe(request.memory, frame)?;
@@ -166,7 +170,7 @@ fn remembered<K: Eq + std::hash::Hash, V: Copy>(
 }
 
 /// A layer is a place in a model, so a module that is made again in the same place gets the same id.
-fn define_layer(
+pub fn define_layer(
     sink: &Sink,
     layers: Option<&Mutex<Layers>>,
     parent: Option<(LayerId, &[u8])>,

@@ -23,26 +23,36 @@ pub struct Stamp {
 }
 
 /// Shared by all threads. A change in one model makes only that model's cached sites stale.
-pub struct Generations([AtomicU32; PLACES]);
+pub struct Generations {
+    by_place: [AtomicU32; PLACES],
+    total: AtomicU32,
+}
 
 impl Default for Generations {
     fn default() -> Self {
-        Self([const { AtomicU32::new(0) }; PLACES])
+        Self { by_place: [const { AtomicU32::new(0) }; PLACES], total: AtomicU32::new(0) }
     }
 }
 
 impl Generations {
     pub fn stamp(&self, model: usize) -> Stamp {
-        Stamp { place: model as u16 + 1, generation: self.0[model + 1].load(Relaxed) as u16 }
+        Stamp { place: model as u16 + 1, generation: self.by_place[model + 1].load(Relaxed) as u16 }
     }
 
     pub fn advance(&self, model: usize) {
-        self.0[model + 1].fetch_add(1, Relaxed);
+        self.by_place[model + 1].fetch_add(1, Relaxed);
+        self.total.fetch_add(1, Relaxed);
+    }
+
+    /// How often a model has been added or has changed.
+    #[inline]
+    pub fn total(&self) -> u32 {
+        self.total.load(Relaxed)
     }
 
     #[inline]
     fn is_current(&self, stamp: Stamp) -> bool {
-        self.0[usize::from(stamp.place)].load(Relaxed) as u16 == stamp.generation
+        self.by_place[usize::from(stamp.place)].load(Relaxed) as u16 == stamp.generation
     }
 }
 

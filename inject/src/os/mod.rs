@@ -1,5 +1,6 @@
 //! Thin, safe forms of what the library needs from libc and the kernel.
 
+mod batched;
 pub mod copies;
 mod directory;
 mod errno;
@@ -11,6 +12,7 @@ mod snapshot;
 pub mod symbol;
 mod time;
 
+pub use batched::Batched;
 pub use directory::each_file_name;
 pub use errno::SavedErrno;
 pub use futex::Futex;

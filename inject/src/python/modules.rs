@@ -10,10 +10,13 @@ use crate::os::{Copied, Memory, Remembering, Snapshot};
 
 const MAX_ENTRIES: usize = 1 << 20;
 const MAX_BASES: usize = 64;
+const MAX_SLOTS: usize = 64;
 const WORD: usize = size_of::<usize>();
 
 /// The interned string `_modules`, once it has been seen.
 static MODULES_KEY: AtomicUsize = AtomicUsize::new(0);
+/// The same for `_parameters`.
+static PARAMETERS_KEY: AtomicUsize = AtomicUsize::new(0);
 
 /// An entry of a dict.
 #[derive(Clone, Copy)]
@@ -44,36 +47,85 @@ pub struct Children {
 impl Python {
     /// Whether the class has a base named `Module`.
     pub fn is_module_class(&self, memory: Copied, class: usize) -> bool {
-        let bases = || {
-            let order = memory.pointer(class.checked_add(layout::TYPE_MRO)?)?;
-            let count = memory.word(order.checked_add(layout::OBJECT_LENGTH)?)?.min(MAX_BASES);
-            words(memory, order + self.layout.tuple_items, count)
-        };
         let is_named_module = |base: usize| self.class_name(memory, base).is_some_and(|name| name == b"Module");
-        bases().is_some_and(|bases| bases.into_iter().rev().any(is_named_module))
+        self.bases(memory, class).is_some_and(|bases| bases.into_iter().rev().any(is_named_module))
+    }
+
+    /// The class and its bases, in the order of method resolution.
+    fn bases(&self, memory: impl Memory, class: usize) -> Option<Vec<usize>> {
+        let order = memory.pointer(class.checked_add(layout::TYPE_MRO)?)?;
+        let count = memory.word(order.checked_add(layout::OBJECT_LENGTH)?)?.min(MAX_BASES);
+        words(memory, order + self.layout.tuple_items, count)
+    }
+
+    /// A module's `_modules` and `_parameters`.
+    pub fn module_dicts(&self, memory: impl Memory, module: usize) -> Option<[usize; 2]> {
+        let attributes = self.attributes(memory, memory, module)?;
+        let children = self.find_attribute(memory, &attributes, b"_modules", &MODULES_KEY);
+        let parameters = self.find_attribute(memory, &attributes, b"_parameters", &PARAMETERS_KEY);
+        Some([children?.value, parameters?.value])
+    }
+
+    /// In the order of insertion. `None` if the object is not a dict.
+    pub fn dict_entries(&self, memory: impl Memory, dict: usize) -> Option<Vec<Entry>> {
+        self.entries(memory, memory, memory, dict)
+    }
+
+    /// The tensors in the `__slots__` and the `__dict__` of an instance of a tensor subclass.
+    pub fn inner_tensors(&self, memory: impl Memory, tensor: usize) -> Vec<usize> {
+        let Some(class) = self.class_of(memory, tensor) else { return Vec::new() };
+        // It is `torch._C.TensorBase`, or `torch._C._TensorBase` in older versions.
+        let is_base = |base: &usize| self.class_name(memory, *base).is_some_and(|name| name.ends_with(b"TensorBase"));
+        let Some(base) = self.bases(memory, class).and_then(|bases| bases.into_iter().rfind(is_base)) else {
+            return Vec::new();
+        };
+        let slots = || {
+            let [start, end] = [base, class].map(|class| memory.word(class + layout::TYPE_BASIC_SIZE));
+            words(memory, tensor.checked_add(start?)?, (end?.checked_sub(start?)? / WORD).min(MAX_SLOTS))
+        };
+        let mut values = slots().unwrap_or_default();
+        values.extend(self.attributes(memory, memory, tensor).into_iter().flatten().map(|entry| entry.value));
+        values.retain(|value| {
+            let bases = self.class_of(memory, *value).and_then(|class| self.bases(memory, class));
+            bases.is_some_and(|bases| bases.contains(&base))
+        });
+        values
+    }
+
+    /// `known_key` remembers the interned name, which saves reading the keys of the next object.
+    fn find_attribute(
+        &self,
+        memory: impl Memory,
+        attributes: &[Entry],
+        name: &[u8],
+        known_key: &AtomicUsize,
+    ) -> Option<Entry> {
+        let known = attributes.iter().find(|entry| entry.key == known_key.load(Relaxed));
+        let has_name = |entry: &&Entry| self.string(memory, entry.key).is_some_and(|key| key == name);
+        let entry = known.or_else(|| attributes.iter().find(has_name))?;
+        known_key.store(entry.key, Relaxed);
+        Some(*entry)
     }
 
     /// `None` if the object has no such dict, or it cannot be read.
     pub fn children(&self, memory: Copied, module: usize) -> Option<Children> {
         let (route, contents) = Default::default();
-        let attributes = self.attributes(Remembering(memory, &route), module)?;
-        let known = attributes.iter().find(|entry| entry.key == MODULES_KEY.load(Relaxed));
-        let is_modules = |entry: &&Entry| self.string(memory, entry.key).is_some_and(|key| key == b"_modules");
-        let modules = known.or_else(|| attributes.iter().find(is_modules))?;
-        MODULES_KEY.store(modules.key, Relaxed);
+        let attributes = self.attributes(Remembering(memory, &route), memory, module)?;
+        let modules = self.find_attribute(memory, &attributes, b"_modules", &MODULES_KEY)?;
         RefCell::borrow_mut(&route).add(modules.slot, &modules.value.to_ne_bytes());
-        let entries = self.entries(Remembering(memory, &route), Remembering(memory, &contents), modules.value)?;
+        let entries =
+            self.entries(memory, Remembering(memory, &route), Remembering(memory, &contents), modules.value)?;
         Some(Children { entries, route: route.into_inner(), contents: contents.into_inner() })
     }
 
     /// What the object's `__dict__` holds. From Python 3.11 there is a real dict only once it has been asked for.
-    fn attributes(&self, route: Remembering, object: usize) -> Option<Vec<Entry>> {
-        let memory = route.0;
+    /// `route` reads the pointers that lead to the table.
+    fn attributes(&self, route: impl Memory, memory: impl Memory, object: usize) -> Option<Vec<Entry>> {
         let class = self.class_of(memory, object)?;
         let flags = memory.word(class.checked_add(layout::TYPE_FLAGS)?)?;
         let Some((values, names)) = self.layout.values.filter(|_| flags & layout::FLAG_MANAGED_DICT != 0) else {
             let field = object.checked_add(memory.pointer(class + layout::TYPE_DICT_OFFSET)?)?;
-            return self.entries(route, memory, route.pointer(field)?);
+            return self.entries(memory, route, memory, route.pointer(field)?);
         };
         let field = object.checked_sub(layout::MANAGED_DICT_BEFORE)?;
         let values = match (route.word(field)?, values) {
@@ -82,15 +134,21 @@ impl Python {
                 object.checked_add(memory.word(class + layout::TYPE_BASIC_SIZE)?)?
             }
             (tagged, Values::Tagged) if tagged % 2 == 1 => tagged.checked_add(1)?,
-            (dict, _) => return self.entries(route, memory, dict),
+            (dict, _) => return self.entries(memory, route, memory, dict),
         };
         self.table(memory, memory.pointer(class + names)?, values)
     }
 
     /// In the order of insertion. `route` reads the dict's own pointers, and `contents` the table.
-    fn entries(&self, route: Remembering, contents: impl Memory, dict: usize) -> Option<Vec<Entry>> {
-        let class = self.class_of(route.0, dict)?;
-        if route.0.word(class.checked_add(layout::TYPE_FLAGS)?)? & layout::FLAG_DICT_SUBCLASS == 0 {
+    fn entries(
+        &self,
+        memory: impl Memory,
+        route: impl Memory,
+        contents: impl Memory,
+        dict: usize,
+    ) -> Option<Vec<Entry>> {
+        let class = self.class_of(memory, dict)?;
+        if memory.word(class.checked_add(layout::TYPE_FLAGS)?)? & layout::FLAG_DICT_SUBCLASS == 0 {
             return None;
         }
         let &[keys, values] = &words(route, dict + layout::DICT_KEYS, 2)?[..] else { return None };

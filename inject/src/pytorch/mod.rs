@@ -4,6 +4,7 @@ mod describe;
 mod layout;
 mod roles;
 mod stack;
+mod tensor;
 mod torch;
 
 use std::ffi::c_void;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use self::layout::Layout;
 use self::roles::Roles;
 use self::stack::Stack;
+pub use self::tensor::{TensorImpl, TensorReader};
 use self::torch::{Callback, RecordFunction, Torch};
 use crate::os;
 
