@@ -91,6 +91,9 @@ class Toolchain:
         )
         return self._fake_library(output, "cupti", records, *flags, without=source)
 
+    def nvml(self):
+        return self._fake_library(self.folder / "nvml" / "libnvidia-ml.so.1", "nvml")
+
     def includes(self, release):
         """The flags for a release's real headers. 10.2 has none on PyPI, and borrows the newest."""
         if release not in OLDER_HEADERS:

@@ -64,7 +64,24 @@ fn record() -> impl Strategy<Value = Record> {
     };
     let named = || vec((any::<u32>().prop_map(TextId), number()), 0..9);
     let launch_id = || any::<u32>().prop_map(Correlation);
+    let exit = || prop_oneof![any::<u8>().prop_map(Exit::Status), any::<u8>().prop_map(Exit::Signal)];
+    let usage_reading = ([number(), number(), number()], vec((any::<u32>(), number()), 0..4)).prop_map(
+        |([start, end, used_bytes], processes)| UsageReading {
+            during: (Nanos(start), Nanos(end)),
+            used_bytes,
+            processes,
+        },
+    );
     prop_oneof![
+        exit().prop_map(Record::ProcessExit),
+        exit().prop_map(Record::CommandExit),
+        (vec(any::<u8>(), 0..40), any::<[u8; 16]>(), proptest::option::of(number()), vec(usage_reading, 0..9))
+            .prop_map(|(boot_id, uuid, used_before, readings)| Record::DeviceUsage(DeviceUsage {
+                boot_id,
+                uuid,
+                used_before,
+                readings
+            })),
         rows().prop_map(move |rows| Record::Utilizations(rows.into_iter().map(utilization).collect())),
         (any::<u32>(), proptest::option::of(launch_id()), named()).prop_map(
             |(device, launch, samples)| Record::Stalls(Stalls { device, kernel: TextId(device), launch, samples })

@@ -4,6 +4,8 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use kerntap_trace::Exit;
+
 use super::thunk::{Arguments, thunk};
 use super::{scrubbed, signals};
 use crate::os::symbol::Cached;
@@ -47,7 +49,7 @@ macro_rules! stand_ins {
 }
 
 stand_ins! {
-    _exit | _Exit => |_| control::finish();
+    _exit | _Exit => exit;
     execv | execvp | execl | execlp => exec_inheriting;
     execve | execvpe => exec_with::<0, 2>;
     execveat => exec_with::<1, 3>;
@@ -64,6 +66,12 @@ extern "C" fn unsupported() -> c_int {
     // SAFETY: libc gives the address of this thread's errno.
     unsafe { *libc::__errno_location() = libc::ENOSYS };
     -1
+}
+
+unsafe fn exit(arguments: Arguments) {
+    // SAFETY: the argument is the status.
+    control::announce_exit(Exit::Status(unsafe { arguments.get(0) } as u8));
+    control::finish();
 }
 
 /// # Safety

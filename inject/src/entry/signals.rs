@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 use std::time::Instant;
 
-use kerntap_trace::{FlushRequest, Folder};
+use kerntap_trace::{Exit, FlushRequest, Folder};
 
 use crate::launcher::config;
 use crate::os::{self, SavedErrno};
@@ -31,6 +31,10 @@ pub fn before_kill(target: libc::pid_t, signal: c_int) {
 /// The process is about to signal itself.
 pub fn before_raise(signal: c_int) {
     if matches!(signal, libc::SIGINT | libc::SIGTERM | libc::SIGHUP) && os::has_default_action(signal) {
+        // A blocked signal may never be delivered, and the kernel drops one that a container's pid 1 sends itself.
+        if !os::is_blocked(signal) && std::process::id() != 1 {
+            control::announce_exit(Exit::Signal(signal as u8));
+        }
         control::checkpoint();
     }
 }

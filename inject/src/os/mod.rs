@@ -119,6 +119,15 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
+/// Like [`at_exit`], with the status as the handler's first argument.
+pub fn on_exit(handler: extern "C" fn(c_int, *mut c_void)) {
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    // SAFETY: the handler is a plain function of this library, which is never unloaded.
+    unsafe { on_exit(handler, std::ptr::null_mut()) };
+}
+
 /// Runs `handler` in the child of every later fork. It must be async-signal-safe.
 pub fn after_fork(handler: extern "C" fn()) {
     // SAFETY: the handler is a plain function of this library, which is never unloaded.
@@ -148,6 +157,16 @@ pub fn has_default_action(signal: c_int) -> bool {
     unsafe {
         libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr()) == 0
             && action.assume_init().sa_sigaction == libc::SIG_DFL
+    }
+}
+
+/// Whether the calling thread blocks the signal. Async-signal-safe.
+pub fn is_blocked(signal: c_int) -> bool {
+    let mut blocked = MaybeUninit::zeroed();
+    // SAFETY: without a new set, the call only writes the current one, and zeros are a valid set.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), blocked.as_mut_ptr());
+        libc::sigismember(blocked.as_ptr(), signal) == 1
     }
 }
 

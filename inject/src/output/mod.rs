@@ -10,7 +10,7 @@ pub use flush::FlushResponder;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use kerntap_trace::{Folder, SourceId, Stage, Writer};
+use kerntap_trace::{Folder, Record, SourceId, Stage, Writer};
 
 use self::encoder::Encoder;
 use self::part::Part;
@@ -96,6 +96,9 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
         if is_checkpoint {
             // Decoding the last buffer may have raised a note.
             session.sink().take_notices().iter().try_for_each(|notice| encoder.writer.record(notice))?;
+            if let Some(exit) = checkpoints.take_exit() {
+                encoder.writer.record(&Record::ProcessExit(exit))?;
+            }
             if responder.interrupts_work(flushed) {
                 encoder.writer.flush()?;
             } else {

@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
-use kerntap_trace::Record;
+use kerntap_trace::{Exit, Record};
 
 use super::checkpoints::{Checkpoints, FINAL};
 use super::state::{Departure, Session};
@@ -21,6 +21,13 @@ const GPU_WAIT_BEFORE_SIGNAL: Duration = Duration::from_millis(50);
 /// How long a checkpoint may hold up the program.
 const CHECKPOINT_WAIT: Duration = Duration::from_secs(3);
 
+/// Says how the process is about to end, for the checkpoint that follows. Async-signal-safe.
+pub fn announce_exit(exit: Exit) {
+    if let Some(session) = own_session() {
+        session.checkpoints.set_exit(exit);
+    }
+}
+
 /// The process is about to end. Async-signal-safe.
 pub fn finish() {
     wait(Checkpoints::request_last);
@@ -31,8 +38,13 @@ pub fn checkpoint() {
     wait(|checkpoints| checkpoints.requested.increment());
 }
 
+/// A child of `vfork` sees its parent's session, and must leave it alone.
+fn own_session() -> Option<&'static Session> {
+    Session::current().filter(|session| session.sink().pid == std::process::id())
+}
+
 fn wait(request: impl FnOnce(&Checkpoints) -> u32) {
-    if let Some(session) = Session::current().filter(|session| session.sink().pid == std::process::id()) {
+    if let Some(session) = own_session() {
         let _errno = SavedErrno::new();
         let (checkpoints, deadline) = (&session.checkpoints, os::later(os::now(), CHECKPOINT_WAIT));
         checkpoints.written.wait_for(request(checkpoints), deadline);

@@ -2,14 +2,14 @@
 
 mod identity;
 
-use std::ffi::CString;
+use std::ffi::{CString, c_int, c_void};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::Duration;
 
-use kerntap_trace::{Folder, Marker, ModeChoice, Note, NoteId, Record, variables};
+use kerntap_trace::{Exit, Folder, Marker, ModeChoice, Note, NoteId, Record, variables};
 
 use crate::counters::Counters;
 use crate::cuda::{CuResult, Driver};
@@ -103,6 +103,8 @@ pub fn run_threads(session: &'static Session) {
     }
     // Registered after CUPTI was loaded, so it runs before CUPTI's own destructors.
     os::at_exit(at_exit);
+    // This runs just before it. It cannot replace it: if CUDA starts before `main`, it runs after all destructors.
+    os::on_exit(announce_status);
     os::clear_dlerror();
 }
 
@@ -150,6 +152,10 @@ extern "C" fn in_forked_child() {
     Session::abandon();
     FORKED.store(true, Release);
     STARTED.store(false, Release);
+}
+
+extern "C" fn announce_status(status: c_int, _: *mut c_void) {
+    control::announce_exit(Exit::Status(status as u8));
 }
 
 extern "C" fn at_exit() {

@@ -9,6 +9,11 @@ pub fn monotonic() -> Duration {
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from)
 }
 
+/// Processes with the same boot id share that clock.
+pub fn boot_id() -> Vec<u8> {
+    std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim_ascii().to_vec()
+}
+
 /// `20260131-235959`
 pub fn local_time() -> String {
     // SAFETY: both pointers are valid, and zeros are a valid `tm`.

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod driver;
+pub mod exit;
 pub mod invocation;
 pub mod options;
 pub mod places;

@@ -3,19 +3,19 @@
 use anyhow::{Result, anyhow};
 use kerntap_trace::{Folder, Note, Record};
 
-use super::dla;
 use crate::host::shell;
 use crate::output::console::say;
 use crate::output::destination::Destination;
 
+/// `observed` is what the launcher itself has recorded.
 pub fn write(
     destination: &Destination,
     folder: &Folder,
     command: Vec<Vec<u8>>,
     notes: &[Note],
-    dla: dla::Watch,
+    observed: Vec<Record>,
 ) -> Result<()> {
-    let records: Vec<Record> = notes.iter().cloned().map(Record::Note).chain(dla.finish()).collect();
+    let records: Vec<Record> = notes.iter().cloned().map(Record::Note).chain(observed).collect();
     destination.write(|file| folder.collect(command, &records, file)).map_err(|error| {
         notes.iter().for_each(|note| say(&note.message));
         if !folder.parts().is_ok_and(|parts| !parts.is_empty()) {

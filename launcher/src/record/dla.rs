@@ -77,9 +77,8 @@ enum Reading {
 
 impl Core {
     fn new((core, power): (u32, PathBuf), machine: &Machine) -> Self {
-        let boot_id = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim_ascii().to_vec();
         let host = machine.read("/proc/sys/kernel/hostname").unwrap_or_default().into_bytes();
-        let seen = Dla { host, boot_id, core, watched: None, intervals: Vec::new() };
+        let seen = Dla { host, boot_id: clock::boot_id(), core, watched: None, intervals: Vec::new() };
         let mut core = Self { power, last: None, grain: 0, seen };
         core.look(None);
         core

@@ -5,6 +5,7 @@ pub mod child;
 pub mod collect;
 pub mod dla;
 pub mod docker;
+pub mod gpu_memory;
 pub mod library;
 mod progress;
 mod start_hint;

@@ -7,13 +7,13 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
-use kerntap_trace::{Folder, Note, NoteId, Settings};
+use kerntap_trace::{Exit, Folder, Note, NoteId, Record, Settings};
 use log::debug;
 
 use super::child::Child;
 use super::progress::Progress;
 use super::venue::{Local, Venue};
-use super::{collect, dla, docker};
+use super::{collect, dla, docker, gpu_memory};
 use crate::host::{clock, signals};
 use crate::output::console::say;
 use crate::output::debug_log;
@@ -65,6 +65,8 @@ pub fn supervise(plan: &Plan, show: impl FnOnce(Outcome) -> Result<()>) -> Resul
         }
     };
     let dla = dla::Watch::start(venue.folder());
+    // It starts after the program, which could otherwise inherit a descriptor that NVML is opening.
+    let memory = gpu_memory::Watch::start(settings);
     let progress = Progress::start(venue.folder(), settings);
     let time_is_up = (settings.duration)
         .is_some_and(|duration| child.runs_until(POLL, || has_lasted(venue.folder(), duration, clock::monotonic())));
@@ -72,7 +74,7 @@ pub fn supervise(plan: &Plan, show: impl FnOnce(Outcome) -> Result<()>) -> Resul
     drop(progress);
     debug!("the recording ends, and the program's status is {ended:?}");
     // From here on, whatever goes wrong, the status is the program's.
-    if let Err(error) = conclude(plan, &mut *venue, dla, ended).and_then(show) {
+    if let Err(error) = conclude(plan, &mut *venue, dla, memory, ended).and_then(show) {
         say(&error.to_string());
     }
     Ok(match ended {
@@ -88,7 +90,13 @@ fn has_lasted(folder: &Folder, duration: Duration, now: Duration) -> bool {
     overdue.is_some_and(|overdue| overdue >= PART_WAIT || folder.has_had_a_writer())
 }
 
-fn conclude(plan: &Plan, venue: &mut dyn Venue, dla: dla::Watch, ended: Option<ExitStatus>) -> Result<Outcome> {
+fn conclude(
+    plan: &Plan,
+    venue: &mut dyn Venue,
+    dla: dla::Watch,
+    memory: gpu_memory::Watch,
+    ended: Option<ExitStatus>,
+) -> Result<Outcome> {
     let removed = venue.folder().note_if_removed();
     let outlived = venue.stop_recorders();
     let folder = venue.folder();
@@ -108,15 +116,25 @@ fn conclude(plan: &Plan, venue: &mut dyn Venue, dla: dla::Watch, ended: Option<E
     if !recorded && notes.is_empty() {
         notes.push(venue.why_nothing_was_recorded(ended.and_then(|status| status.code())));
     }
+    let mut observed = memory.finish(gpu_memory::cuda_start(folder, plan.settings));
+    observed.extend(ended.and_then(exit_of).map(Record::CommandExit));
     let command = plan.command.iter().map(|argument| argument.as_bytes().to_vec()).collect();
     if recorded || plan.keeps_empty_trace {
-        collect::write(plan.destination, folder, command, &notes, dla)?;
+        observed.extend(dla.finish());
+        collect::write(plan.destination, folder, command, &notes, observed)?;
     }
     venue.clear();
     if ended.is_some() {
         signals::stop_forwarding();
     }
     Ok(Outcome { recorded, notes })
+}
+
+fn exit_of(status: ExitStatus) -> Option<Exit> {
+    match status.code() {
+        Some(code) => Some(Exit::Status(code as u8)),
+        None => status.signal().map(|signal| Exit::Signal(signal as u8)),
+    }
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import BINARY, Recording, need, python, wait_until
+from records import COMMAND_EXIT, PROCESS_EXIT, device_usages, exits
 
 NOBODY = 65534
 LOOP = """
@@ -334,3 +335,12 @@ class TestRefusals:
     @pytest.mark.parametrize("flags", [["--graphs", "whole"], ["--graphs", "sample"], ["--mode", "sample"]])
     def test_what_must_be_there_from_the_start(self, kerntap, flags):
         assert "COMMAND" in kerntap.run("attach", "1", *flags, status=2).stderr
+
+
+def test_the_gpus_memory_is_watched_and_there_is_no_exit(kerntap, build, start, attach, end):
+    target = start(python(LOOP))
+    kerntap.env["LD_LIBRARY_PATH"] += f":{build.nvml().parent}"
+    path = attach(target.pid).path
+    end(target)
+    assert [(usage["before"], len(usage["readings"])) for usage in device_usages(path).values()] == [(None, 2)] * 2
+    assert exits(path, COMMAND_EXIT) == exits(path, PROCESS_EXIT) == []

@@ -18,7 +18,7 @@ use crate::host::signals::interrupt;
 use crate::output::console::say;
 use crate::output::destination::Destination;
 use crate::output::summary;
-use crate::record::{collect, dla, docker, sudo};
+use crate::record::{collect, dla, docker, gpu_memory, sudo};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -67,6 +67,7 @@ fn record(arguments: &Arguments, destination: &Destination) -> Result<()> {
     let (command, targets) = targets::find(pid, container.as_deref()).map_err(|why| refusal(&why))?;
     let folder = destination.create_folder()?;
     let dla = dla::Watch::start(&folder);
+    let memory = gpu_memory::Watch::start(&options.settings());
     interrupt::catch();
 
     let announce = |target: u32| {
@@ -105,7 +106,8 @@ fn record(arguments: &Arguments, destination: &Destination) -> Result<()> {
     let note =
         |(target, why)| Note::new(NoteId::AttachFailed, format!("process {target} was not recorded in full: {why}"));
     let notes: Vec<Note> = failures.map(note).chain(removed).collect();
-    collect::write(destination, &folder, command, &notes, dla)?;
+    let observed = [dla.finish(), memory.finish(None)].concat();
+    collect::write(destination, &folder, command, &notes, observed)?;
     folder.remove();
     interrupt::release();
     summary::show(options, destination, &notes)
