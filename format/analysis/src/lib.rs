@@ -11,6 +11,7 @@ pub mod metrics;
 mod ops;
 mod python_file;
 mod shell;
+pub mod units;
 
 mod profile;
 

@@ -60,6 +60,7 @@ fn write_json(selection: &Selection, request: &Request, out: &mut dyn Write) -> 
     json::rows("rows", (view.table)(selection), request.top, out)?;
     if view.is_summary() {
         json::member("step", &summary::step(selection), out)?;
+        json::member("memory", &summary::memory(selection), out)?;
         summary::SECTIONS.iter().try_for_each(|(key, table)| json::rows(key, table(selection), None, out))?;
     }
     writeln!(out, "}}")

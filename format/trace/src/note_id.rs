@@ -59,6 +59,7 @@ note_ids! {
     NoDriver = "no-driver",
     NoGpuWork = "no-gpu-work",
     NoLines = "no-lines",
+    NoMemory = "no-memory",
     NoMetrics = "no-metrics",
     NoRanks = "no-ranks",
     NoShapes = "no-shapes",

@@ -6,7 +6,7 @@ use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 
 use super::framework::{Driver, Framework};
-use super::memory_pressure::is_short_of_memory;
+use super::memory_pressure::MemoryRoom;
 use super::proposal::Saving;
 use super::replay::{GroupTime, Outlook, Profiler, Replay};
 use super::stretches;
@@ -46,7 +46,7 @@ pub struct Facts<'s, 'a> {
     pub wait_causes: Vec<Option<WaitCause>>,
     pub has_loop: bool,
     pub shapes_vary: bool,
-    is_short_of_memory: bool,
+    pub memory_room: MemoryRoom,
     /// How many steps the timeline holds, or what part of the run.
     pub steps: f64,
     /// The part of the time in which the GPU has nothing to do.
@@ -85,7 +85,7 @@ impl<'s, 'a> Facts<'s, 'a> {
             wait_causes: wait_causes(profile, &timeline),
             has_loop,
             shapes_vary: has_loop && shapes_vary(&timeline),
-            is_short_of_memory: is_short_of_memory(profile, part),
+            memory_room: MemoryRoom::of(selection, part),
             steps,
             idle_share: median(baselines[0].iter().map(GroupTime::idle_share))?,
             wall_ns,
@@ -194,9 +194,9 @@ impl<'s, 'a> Facts<'s, 'a> {
         stacks.into_iter().any(|stack| self.has_file(stack, parts))
     }
 
-    /// Adds a larger batch as a second remedy, unless the run was short of memory.
+    /// Adds a larger batch as a second remedy, if there is the memory for it.
     pub fn or_larger_batch(&self, action: &str) -> String {
-        if self.is_short_of_memory { action.into() } else { format!("{action}. A larger batch helps too") }
+        if self.memory_room.for_larger_batch { format!("{action}. A larger batch helps too") } else { action.into() }
     }
 
     pub fn has_function(&self, stack: Option<StackId>, names: &[&str]) -> bool {

@@ -7,6 +7,7 @@ mod facts;
 mod framework;
 mod kernel_kind;
 mod loader_workers;
+mod memory_growth;
 mod memory_pressure;
 mod proposal;
 mod replay;
@@ -18,7 +19,7 @@ mod wait_cause;
 
 use self::facts::Facts;
 use self::proposal::Proposal;
-use crate::{LineId, Selection};
+use crate::{LineId, Selection, stats};
 
 /// A smaller saving is lost in the noise between steps.
 const MIN_PROMISE_PERCENT: f64 = 3.0;
@@ -60,8 +61,27 @@ pub struct Advice {
     pub line: Option<LineId>,
 }
 
-/// Promises come first, and within each confidence the largest saving.
+impl Advice {
+    /// False for advice about memory, whose `saving_ns` is zero.
+    pub fn saves_time(&self) -> bool {
+        self.id != memory_growth::ID
+    }
+}
+
+/// A leak that will fill the GPU comes first. Promises follow, and within each confidence the largest saving.
 pub fn advice(selection: &Selection) -> Vec<Advice> {
+    let gpus = stats::memory_by_gpu(selection);
+    // A program that dies has to change before its speed matters.
+    let has_died = gpus.iter().any(|gpu| gpu.out_of_memory.is_some());
+    let mut advice = if has_died { Vec::new() } else { advice_on_time(selection) };
+    if let Some(memory_growth::Finding { finding, action, line, is_urgent }) = memory_growth::check(selection, &gpus) {
+        let (confidence, place) = if is_urgent { (Confidence::High, 0) } else { (Confidence::Low, advice.len()) };
+        advice.insert(place, Advice { id: memory_growth::ID, finding, action, confidence, saving_ns: 0.0, line });
+    }
+    advice
+}
+
+fn advice_on_time(selection: &Selection) -> Vec<Advice> {
     let Some(facts) = Facts::gather(selection) else { return Vec::new() };
     let mut advice: Vec<_> =
         rules::propose(&facts).into_iter().filter_map(|proposal| judge(&facts, proposal)).collect();

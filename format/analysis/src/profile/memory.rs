@@ -50,6 +50,11 @@ impl MemoryLevel {
     }
 }
 
+/// All that the process has taken from the driver, apart from its context.
+pub(crate) fn held_bytes(totals: MemoryTotals) -> u64 {
+    totals.reserved_bytes.unwrap_or(0).max(totals.tensor_bytes) + totals.driver_bytes
+}
+
 /// Who allocated some blocks. A backward pass has the layer and line of its forward op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Holder {

@@ -29,7 +29,7 @@ pub struct Process {
     /// How the command that the launcher started has ended.
     pub(crate) command_exit: Option<Exit>,
     /// It was already running when the recording began.
-    pub(crate) is_attached: bool,
+    pub is_attached: bool,
     /// From its first use of CUDA to its last record.
     pub(crate) recorded: std::ops::Range<u64>,
     /// When each window opened.

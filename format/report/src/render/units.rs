@@ -1,24 +1,9 @@
 //! Numbers as a person reads them.
 
 use kerntap_analysis::metrics::Form;
+pub use kerntap_analysis::units::{bytes, count, scaled};
 
 const BAR_CHARS: usize = 16;
-
-/// Three significant digits, in the first unit under which the number stays below 1,000.
-pub fn scaled(mut value: f64, units: &[&str]) -> String {
-    let mut unit = 0;
-    while value >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / 1000.0, unit + 1);
-    }
-    let decimals = if unit == 0 || value >= 99.95 {
-        0
-    } else if value >= 9.995 {
-        1
-    } else {
-        2
-    };
-    format!("{value:.decimals$} {}", units[unit])
-}
 
 pub fn time(nanos: u64) -> String {
     scaled(nanos as f64, &["ns", "µs", "ms", "s"])
@@ -37,20 +22,12 @@ pub fn instant(nanos: u64) -> String {
     format!("{}.{:06} s", nanos / 1_000_000_000, nanos % 1_000_000_000 / 1000)
 }
 
-pub fn bytes(bytes: u64) -> String {
-    scaled(bytes as f64, &["B", "kB", "MB", "GB", "TB"])
-}
-
 pub fn error(percent: f64) -> String {
     format!("±{:.0}%", percent.ceil())
 }
 
 pub fn percent(percent: f64) -> String {
     if percent > 0.0 && percent < 9.95 { format!("{percent:.1}%") } else { format!("{percent:.0}%") }
-}
-
-pub fn count(count: u64) -> String {
-    if count < 1000 { count.to_string() } else { format!("{},{:03}", self::count(count / 1000), count % 1000) }
 }
 
 pub fn metric(value: f64, form: Form) -> String {

@@ -14,7 +14,7 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
     table! {
         for advice in advice(selection);
         id "" => Cell::Text(advice.id.into()),
-        saving_ns "" => Cell::Nanos(advice.saving_ns as u64),
+        saving_ns "" => Cell::nanos(advice.saves_time().then_some(advice.saving_ns as u64)),
         file "" => cells::file(profile, advice.line),
         line "" => cells::line(profile, advice.line),
         finding "" => Cell::Text(advice.finding.clone().into()),
@@ -31,8 +31,8 @@ pub fn text(selection: &Selection, top: Option<usize>, page: &mut Page) -> io::R
     let period = if selection.typical().1.is_some() { "a step" } else { "in this run" };
     let mut numbers = 1..;
     for group in advice.chunk_by(|a, b| a.confidence == b.confidence) {
-        let (heading, bound) = match (group[0].confidence, group.len()) {
-            (Confidence::High, 1) => ("Do this first", ""),
+        let (heading, bound) = match (group[0].confidence, group.iter().filter(|one| one.saves_time()).count()) {
+            (Confidence::High, 0 | 1) => ("Do this first", ""),
             (Confidence::High, _) => ("Do this first (the savings overlap)", ""),
             (Confidence::Low, _) => ("Worth trying", "Perhaps "),
         };
@@ -40,7 +40,8 @@ pub fn text(selection: &Selection, top: Option<usize>, page: &mut Page) -> io::R
         for (advice, number) in group.iter().zip(&mut numbers) {
             let place = cells::place(profile, advice.line).map(|place| format!(" ({})", inert(&place)));
             let (saving, finding) = (time(advice.saving_ns as u64), inert(&advice.finding));
-            page.line(&format!("{number}. {bound}{saving} {period}: {finding}{}.", place.unwrap_or_default()), 3)?;
+            let gain = if advice.saves_time() { format!("{bound}{saving} {period}: ") } else { String::new() };
+            page.line(&format!("{number}. {gain}{finding}{}.", place.unwrap_or_default()), 3)?;
             page.line(&format!("   {}.", inert(&advice.action)), 3)?;
         }
     }

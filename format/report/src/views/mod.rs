@@ -13,9 +13,12 @@ mod kernels;
 mod launches;
 mod layers;
 mod lines;
+mod memory;
+mod memory_summary;
 mod metrics;
 mod needs_trace;
 mod ops;
+mod out_of_memory;
 mod ranges;
 mod ranks;
 pub(crate) mod screen;
@@ -45,10 +48,12 @@ pub struct View {
     text: Option<WriteText>,
     /// Says what the view needs and the trace lacks.
     note: fn(&Selection) -> Option<Note>,
+    /// Says that the filters leave nothing for it, or do not apply to it. It takes the place of `note`.
+    filter_note: fn(&Selection) -> Option<Note>,
 }
 
 const fn view(name: &'static str, about: &'static str, table: MakeTable) -> View {
-    View { name, about, table, text: None, note: |_| None }
+    View { name, about, table, text: None, note: |_| None, filter_note: work_filter_note }
 }
 
 /// The first is the default.
@@ -63,6 +68,12 @@ pub static VIEWS: &[View] = &[
     View { note: steps::note, ..view("steps", "Compute, communication, copies and idle in each step", steps::table) },
     View { note: timeline_note, ..view("gaps", "Idle time by cause and line", gaps::table) },
     View { note: host::note, ..view("host", "Host time by layer and line, and the GPU's wait for it", host::table) },
+    View {
+        note: memory::note,
+        filter_note: memory::filter_note,
+        text: Some(memory::text),
+        ..view("memory", "What fills the GPU's memory at its peak, by layer and line", memory::table)
+    },
     view("tensor", "What uses tensor cores, and what could", tensor::table),
     View {
         text: Some(advice::text),
@@ -90,6 +101,13 @@ pub(crate) fn notes(selection: &Selection) -> Vec<Note> {
     VIEWS[0].notes(selection)
 }
 
+fn work_filter_note(selection: &Selection) -> Option<Note> {
+    let message = "nothing in the trace passes the filters\n\
+                   try: --view kernels, layers or steps without them, to see what there is";
+    steps::filter_note(selection)
+        .or_else(|| selection.matches_nothing().then(|| Note::new(NoteId::NothingSelected, message)))
+}
+
 impl View {
     pub fn is_summary(&self) -> bool {
         std::ptr::eq(self, &VIEWS[0])
@@ -104,11 +122,7 @@ impl View {
 
     /// The recording's notes, and this view's own.
     pub(crate) fn notes(&self, selection: &Selection) -> Vec<Note> {
-        let message = "nothing in the trace passes the filters\n\
-                       try: --view kernels, layers or steps without them, to see what there is";
-        let own = steps::filter_note(selection)
-            .or_else(|| selection.matches_nothing().then(|| Note::new(NoteId::NothingSelected, message)))
-            .or_else(|| (self.note)(selection));
+        let own = (self.filter_note)(selection).or_else(|| (self.note)(selection));
         selection.profile.health.notes.iter().cloned().chain(own).collect()
     }
 }

@@ -6,7 +6,10 @@ use kerntap_analysis::stats::{self, Subject, Totals};
 use kerntap_analysis::{LayerId, Selection};
 
 use super::screen_counters::OnScreen;
-use super::{advice, api, cells, dla, headline, host, layers, metrics, ranks, summary, utilization};
+use super::{
+    advice, api, cells, dla, headline, host, layers, memory_summary, metrics, out_of_memory, ranks, summary,
+    utilization,
+};
 use crate::render::page::Page;
 use crate::table::{Cell, Table, table};
 
@@ -21,13 +24,30 @@ const FULLY_BUSY: f64 = 0.95;
 const MOSTLY_IDLE: f64 = 0.5;
 
 pub fn write(all: &Selection, totals: &Totals, top: Option<usize>, page: &mut Page) -> io::Result<()> {
-    if all.matches_nothing() {
+    // A selected process that has no GPU work may still have allocated.
+    let is_filtered_out = all.matches_nothing() && (all.filter.narrows_work() || all.filter.narrows_steps());
+    let memory = stats::memory_summary(all).filter(|_| !is_filtered_out);
+    if all.matches_nothing() && memory.is_none() {
         return Ok(());
     }
+    let has_died = match &memory {
+        Some(memory) => out_of_memory::write(all, memory, top, page)?,
+        None => false,
+    };
     let step = all.step_summary().filter(|step| step.steady > 0);
     let (shown, steps) = all.typical();
     let steps = steps.unwrap_or(1) as u64;
     let busy = headline::write(all, totals, page)?;
+    if let Some(memory) = &memory {
+        let has_headline = busy.is_some() || step.is_some();
+        if !has_headline {
+            page.line("", 0)?;
+        }
+        memory_summary::lines(all, memory, page)?;
+    }
+    if has_died {
+        return Ok(());
+    }
     dla::line(all, page)?;
 
     let (counters, metrics) = (OnScreen::of(shown), stats::metrics(all));

@@ -3,6 +3,7 @@
 use kerntap_analysis::{Process, Selection, Tally, command_line, stats};
 use serde_json::{Value, json};
 
+pub use super::memory_summary::json as memory;
 use super::{advice, dla, gaps, layers, metrics, ranks, stalls, steps, utilization};
 use crate::table::MakeTable;
 use crate::table::{Cell, Table, table};

@@ -35,6 +35,9 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         (Some(Driver::Trainer), _) => {
             "Raise dataloader_num_workers in TrainingArguments, and set dataloader_persistent_workers=True"
         }
+        _ if !is_dataloader && facts.framework == Framework::PyTorch && !facts.memory_room.for_larger_batch => {
+            "Prepare batches ahead of the step, in a DataLoader with num_workers=4 or more"
+        }
         _ if !is_dataloader && facts.framework == Framework::PyTorch => {
             "Prepare batches ahead of the step, in a DataLoader with num_workers=4 or more, or keep the data on the GPU"
         }

@@ -23,6 +23,9 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     let is_training = facts.timeline.ops.iter().any(|op| op.work.backward);
     let action = match (facts.framework, facts.driver) {
         (Framework::PyTorch, _) if !is_training => "Use fewer GPUs for each replica, or keep each replica on NVLink",
+        (Framework::PyTorch, _) if is_sharded && !facts.memory_room.for_larger_batch => {
+            "Reduce gradients in 16 bits (reduce_dtype)"
+        }
         (Framework::PyTorch, _) if is_sharded => {
             "Reduce gradients in 16 bits (reduce_dtype), or set reshard_after_forward=False if memory allows"
         }

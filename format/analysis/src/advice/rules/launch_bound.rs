@@ -95,6 +95,8 @@ fn obstacle(facts: &Facts) -> Option<String> {
     let merge = facts.or_larger_batch("Merge small operations into batched ones");
     if facts.driver == Some(Driver::LlmServer) || facts.framework == Framework::Jax {
         None
+    } else if facts.framework == Framework::PyTorch && !facts.memory_room.for_graph {
+        Some(format!("{merge}. The GPU has too little free memory to capture the step"))
     } else if is_decoding {
         Some(facts.or_larger_batch(
             "Use a static cache (cache_implementation=\"static\") with torch.compile(mode=\"reduce-overhead\")",

@@ -1,10 +1,8 @@
 //! Why an allocation failed, as far as what was held at the time shows it.
 
-use super::failures::FailureStats;
 use super::rows::MemoryStats;
-use super::summary::held_bytes;
-use crate::profile::memory::Failure;
-use crate::{Allocator, LayerId, MemoryCategory, Profile};
+use crate::profile::memory::{Failure, held_bytes};
+use crate::{Allocator, Holder, LayerId, MemoryCategory, Process, Profile};
 
 /// PyTorch rounds a request up to a segment of at most this much more, and the driver keeps a little for itself.
 const ROUNDING_BYTES: u64 = 32 << 20;
@@ -47,6 +45,20 @@ impl FailureCause {
             Self::ProcessLimit => "process-limit",
         }
     }
+}
+
+#[derive(Clone)]
+pub struct FailureStats<'a> {
+    pub process: &'a Process,
+    pub device: u32,
+    pub holder: Holder,
+    pub time: u64,
+    pub requested_bytes: u64,
+    /// As the steps view numbers it. `None` outside the steps.
+    pub step: Option<usize>,
+    pub is_fatal: bool,
+    /// `None` if the evidence does not show one.
+    pub cause: Option<FailureCause>,
 }
 
 /// The failure that a process died of.

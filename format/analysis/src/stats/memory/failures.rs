@@ -5,27 +5,13 @@ use kerntap_trace::Exit;
 use super::step_clock::{StepClock, lists_every_step};
 use crate::profile::memory::Failure;
 use crate::selection::Part;
-use crate::{GpuMemory, Holder, Phase, Process};
+use crate::{GpuMemory, Phase};
 
 /// A program that handles the error and then gives up may still launch about this much, to save its state or to tell
 /// the other ranks.
 const MAX_CLEAN_UP_LAUNCHES: usize = 16;
 /// Failures that are closer than this, with no work between them, are attempts at the same thing.
 const MAX_RETRY_NS: u64 = 2_000_000_000;
-
-#[derive(Clone)]
-pub struct FailureStats<'a> {
-    pub process: &'a Process,
-    pub device: u32,
-    pub holder: Holder,
-    pub time: u64,
-    pub requested_bytes: u64,
-    /// As the steps view numbers it. `None` outside the steps.
-    pub step: Option<usize>,
-    pub is_fatal: bool,
-    /// `None` if the evidence does not show one.
-    pub cause: Option<super::FailureCause>,
-}
 
 /// The failure that the process died of.
 pub(super) fn fatal_failure<'a>(part: &Part<'a>) -> Option<(&'a GpuMemory, &'a Failure)> {

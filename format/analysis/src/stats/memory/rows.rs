@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::gpus::selected_gpus;
 use super::growth::Growth;
-use super::selected_gpus;
 use super::step_clock::StepClock;
 use crate::profile::StackId;
 use crate::profile::memory::{Blocks, Snapshot};

@@ -2,11 +2,11 @@
 
 use kerntap_trace::MemoryTotals;
 
-use super::cause::{Evidence, OutOfMemory};
-use super::failures::{FailureStats, fatal_attempts, fatal_failure, step_of};
+use super::cause::{Evidence, FailureStats, OutOfMemory};
+use super::failures::{fatal_attempts, fatal_failure, step_of};
+use super::gpus::selected_gpus;
 use super::growth::{Growth, Leak};
 use super::rows::snapshot_rows;
-use super::selected_gpus;
 use super::step_clock::StepClock;
 use super::usage::Usage;
 use crate::ops::is_integrated;
@@ -22,6 +22,8 @@ pub struct MemorySummary<'a> {
     /// Whose peak `peak_bytes` is: PyTorch's if its allocator was seen, and otherwise the driver's.
     pub allocator: Allocator,
     pub peak_bytes: u64,
+    /// How `peak_bytes` divides, in the order of [`MemoryCategory::ALL`](crate::MemoryCategory::ALL).
+    pub category_bytes: [u64; 5],
     /// When the peak was last reached.
     pub peak_time: Option<u64>,
     /// The most that PyTorch's cache held, tensors included.
@@ -69,11 +71,6 @@ pub fn memory_summary<'a>(selection: &Selection<'a>) -> Option<MemorySummary<'a>
     Some(MemorySummary::of(selection.profile, part, gpu))
 }
 
-/// All that the process has taken from the driver, apart from its context.
-pub(super) fn held_bytes(totals: MemoryTotals) -> u64 {
-    totals.reserved_bytes.unwrap_or(0).max(totals.tensor_bytes) + totals.driver_bytes
-}
-
 fn all_totals(gpu: &GpuMemory) -> impl Iterator<Item = MemoryTotals> {
     let peaks = gpu.peaks.iter().map(|snapshot| snapshot.totals);
     peaks.chain(gpu.failures.iter().map(|failure| failure.totals)).chain(gpu.levels.iter().map(|level| level.totals()))
@@ -96,11 +93,16 @@ impl<'a> MemorySummary<'a> {
         let device = process.device(gpu.device);
         let Usage { used_bytes, context_bytes, other_process_bytes } = Usage::of(profile, process, gpu);
         let Growth { leaks, step_bytes } = Growth::of(part, gpu);
+        let mut category_bytes = [0, 0, 0, 0, if gpu.peak(allocator).is_some() { 0 } else { peak_bytes }];
+        for row in snapshot_rows(part, gpu, &gpu.peaks).iter().filter(|row| row.holder.allocator == allocator) {
+            category_bytes[row.category as usize] += row.bytes;
+        }
         let mut summary = Self {
             process,
             device: gpu.device,
             allocator,
             peak_bytes,
+            category_bytes,
             peak_time: gpu.peak(allocator).map(|snapshot| snapshot.time),
             reserved_bytes: all_totals(gpu).filter_map(|totals| totals.reserved_bytes).max().filter(|_| has_pytorch),
             other_bytes,

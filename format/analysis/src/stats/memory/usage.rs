@@ -1,11 +1,13 @@
 //! Divides what NVML reports as used among a process's allocations, its context and other processes.
 
-use super::summary::held_bytes;
-use crate::profile::memory::Reading;
+use crate::profile::memory::{Reading, held_bytes};
 use crate::{GpuMemory, Process, Profile};
 
 /// A process's holdings count as steady while they differ by no more than this, which is small beside a context.
 const MAX_DRIFT_BYTES: u64 = 16 << 20;
+/// A stretch of levels is shorter than this time, or than this fraction of the run so far.
+const MIN_QUIET_NS: u64 = 40_000_000;
+const QUIET_PART_OF_RUN: u64 = 256;
 /// No context is this large. Where NVML does not list the process, a larger remainder means that another program has
 /// taken memory since the run began.
 const MAX_CONTEXT_BYTES: u64 = 4 << 30;
@@ -19,8 +21,7 @@ pub(super) struct Usage {
 
 impl Usage {
     pub fn of(profile: &Profile, process: &Process, gpu: &GpuMemory) -> Self {
-        let steady =
-            (0..gpu.readings.len()).filter_map(|index| Some((&gpu.readings[index], steady_bytes(gpu, index)?)));
+        let steady = gpu.readings.iter().filter_map(|reading| Some((reading, steady_bytes(gpu, reading)?)));
         let Some((reading, held)) = steady.max_by_key(|(reading, _)| reading.used_bytes) else {
             return Self { used_bytes: gpu.readings.iter().map(|reading| reading.used_bytes).max(), ..Self::default() };
         };
@@ -37,19 +38,14 @@ impl Usage {
 }
 
 /// What the process held during a reading, if that did not change.
-fn steady_bytes(gpu: &GpuMemory, index: usize) -> Option<u64> {
-    let reading = &gpu.readings[index];
-    let levels_before = |time: u64| gpu.levels.partition_point(|level| level.time <= time);
-    let (first, next) = (levels_before(reading.during.0).checked_sub(1)?, levels_before(reading.during.1));
-    let held = held_bytes(gpu.levels[first].totals());
-    let is_alike =
-        |at: usize| gpu.levels.get(at).is_none_or(|level| held_bytes(level.totals()).abs_diff(held) <= MAX_DRIFT_BYTES);
-    // The next level may come long afterwards. A second, equal reading before it shows that nothing had changed yet.
-    let is_confirmed = gpu
-        .readings
-        .get(index + 1)
-        .is_some_and(|later| later.used_bytes == reading.used_bytes && levels_before(later.during.1) == next);
-    (next == first + 1 && is_confirmed || (first..=next).all(is_alike)).then_some(held)
+fn steady_bytes(gpu: &GpuMemory, reading: &Reading) -> Option<u64> {
+    let levels_until = |time: u64| gpu.levels.partition_point(|level| level.time <= time);
+    // Levels are written only at a few points of each stretch of time, so one that comes soon afterwards may stand for
+    // a change that began during the reading.
+    let quiet_until = reading.during.1 + MIN_QUIET_NS.max(reading.during.1 / QUIET_PART_OF_RUN);
+    let levels = gpu.levels.get(levels_until(reading.during.0).checked_sub(1)?..levels_until(quiet_until))?;
+    let held = held_bytes(levels.first()?.totals());
+    levels.iter().all(|level| held_bytes(level.totals()).abs_diff(held) <= MAX_DRIFT_BYTES).then_some(held)
 }
 
 /// The context of a process that NVML does not list. The run's processes on one GPU are taken to have equal contexts.

@@ -158,7 +158,7 @@ function adviceCard(report) {
     h(
       "li",
       {},
-      h("b.saving", {}, time(saving_ns?.value, estimated)),
+      h("b.saving", {}, saving_ns ? time(saving_ns.value, estimated) : "Memory"),
       h(
         "div",
         {},
