@@ -31,6 +31,7 @@ mod nvtx;
 mod recorder;
 
 // The collectors. They read the recording state and never change it.
+mod memory;
 mod sampling;
 mod tracing;
 

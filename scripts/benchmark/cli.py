@@ -6,11 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import imports, memory, overhead, page, report_speed, size, soak, start
+from benchmark import features, imports, memory, overhead, page, report_speed, size, soak, start
 from benchmark.common import SCRIPTS, BenchError
 
 COMMANDS = {
     "overhead": overhead,
+    "features": features,
     "size": size,
     "memory": memory,
     "start": start,

@@ -16,8 +16,10 @@ from typing import Any
 import torch
 
 from benchmark import workloads
+from benchmark.allocator_hook import AllocatorHook
 
 built = functools.cache(workloads.build)
+allocator_hook = functools.cache(AllocatorHook)
 
 
 def timed(step: workloads.Step) -> int:
@@ -45,6 +47,8 @@ def pairs(workload: str, steps: int, release: bool) -> list[int]:
         both = {}
         for inside in (False, True) if pair % 2 else (True, False):
             (torch.cuda.profiler.start if inside else torch.cuda.profiler.stop)()
+            # kerntap follows memory outside its window too.
+            allocator_hook().switch(inside)
             both[inside] = timed(step)
         times += [both[False], both[True]]
     if release:

@@ -3,6 +3,7 @@
 //! In the steady state that is one walk over the thread's frames, hashed as it goes, and one lookup in the thread's
 //! cache. The [`resolver`] handles a miss, and checks the modules on the stack against their model.
 
+mod allocations;
 mod autograd;
 mod checks;
 mod functions;
@@ -21,13 +22,14 @@ use std::sync::OnceLock;
 use kerntap_trace::{AutogradThread, Nanos, Note, NoteId, Origin, Record, SiteId, ThreadId};
 use parking_lot::Mutex;
 
+use self::allocations::AllocationState;
 use self::autograd::Autograd;
 use self::checks::Checks;
 use self::functions::Functions;
 use self::layers::Layers;
 pub use self::parameters::Parameter;
 use self::parameters::ParameterSearch;
-use self::resolver::{Request, Resolver, define_layer};
+use self::resolver::{Request, Resolved, Resolver, define_layer};
 use self::sampler::LastCall;
 use self::shape_capture::ShapeCapture;
 use self::site_cache::{Generations, SiteCache};
@@ -65,6 +67,7 @@ pub struct StackWalkState {
     pub was_new: bool,
     /// The stack of the call in progress.
     ahead: Option<Stack>,
+    pub allocations: AllocationState,
 }
 
 impl StackWalkState {
@@ -139,14 +142,12 @@ impl CallSites {
 
     /// A count that rises when a model is first called, and when a known one is found to have other modules.
     #[inline]
-    #[allow(dead_code)]
     pub fn models_seen(&self) -> u32 {
         self.generations.total()
     }
 
     /// The parameters of every live model that has been called, as far as they can be read by the deadline. There are
     /// none while another thread resolves a call site. It needs no GIL, and calls neither Python nor the loader.
-    #[allow(dead_code)]
     pub fn parameters(&self, sink: &Sink, deadline: Nanos) -> Vec<Parameter> {
         let roots = self.resolver.try_lock().map(|resolver| resolver.roots());
         let Some((python, roots)) = self.python.get().zip(roots) else { return Vec::new() };
@@ -246,25 +247,7 @@ impl CallSites {
         mut stack: Stack,
         forward_thread: Option<u32>,
     ) -> Option<(SiteId, bool)> {
-        // SAFETY: only this thread's frames are read, with the code objects and first arguments that they keep alive.
-        let memory = unsafe { Direct::new() };
-        let frames = stack.thread_state.map(|thread| python.frames(memory, thread)).unwrap_or_default();
-        let request = Request {
-            python,
-            memory,
-            frames: &frames,
-            forward_thread,
-            generations: &self.generations,
-            layers: self.layers.as_deref(),
-        };
-        let (resolved, saw_pytorch) = {
-            let mut resolver = self.resolver.lock();
-            (resolver.resolve(sink, &request, &mut state.functions), std::mem::take(&mut resolver.saw_pytorch))
-        };
-        if saw_pytorch {
-            self.find_pytorch(sink);
-        }
-        let resolved = resolved?;
+        let resolved = self.ask_resolver(sink, python, state, stack, forward_thread, true)?;
         if resolved.hash_changed {
             stack = walk(python, &state.functions);
         }
@@ -275,5 +258,29 @@ impl CallSites {
             state.previous = stack.hash;
         }
         Some((resolved.site, resolved.is_new))
+    }
+
+    fn ask_resolver(
+        &self,
+        sink: &Sink,
+        python: &Python,
+        state: &mut StackWalkState,
+        stack: Stack,
+        forward_thread: Option<u32>,
+        is_call: bool,
+    ) -> Option<Resolved> {
+        // SAFETY: only this thread's frames are read, with the code objects and first arguments that they keep alive.
+        let memory = unsafe { Direct::new() };
+        let frames = stack.thread_state.map(|thread| python.frames(memory, thread)).unwrap_or_default();
+        let (generations, layers) = (&self.generations, self.layers.as_deref());
+        let request = Request { python, memory, frames: &frames, forward_thread, is_call, generations, layers };
+        let (resolved, saw_pytorch) = {
+            let mut resolver = self.resolver.lock();
+            (resolver.resolve(sink, &request, &mut state.functions), std::mem::take(&mut resolver.saw_pytorch))
+        };
+        if saw_pytorch {
+            self.find_pytorch(sink);
+        }
+        resolved
     }
 }

@@ -21,7 +21,6 @@ const MAX_WRAPPERS: usize = 3;
 
 /// A parameter that wraps several tensors gives one of these for each. Views of one buffer have the same address.
 #[derive(Clone, Copy, Debug)]
-#[allow(dead_code)]
 pub struct Parameter {
     /// The module that owns it. For tied weights it is the first, as in `named_parameters`.
     pub layer: LayerId,

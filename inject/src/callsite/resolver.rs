@@ -1,7 +1,8 @@
 //! Turns a stack that is not in the thread's cache into a call site. Each function, line and class is read only once,
 //! so this takes microseconds unless the code is new. It calls neither the loader nor CUDA, as it runs under a lock.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use kerntap_ledger::Phase;
 use kerntap_trace::{Layer, LayerId, Record, Site, SiteId, StackFrame, TextId};
 use parking_lot::Mutex;
 
@@ -27,6 +28,8 @@ struct Function {
     name: TextId,
     self_slot: Option<SelfSlot>,
     sets_up: bool,
+    is_in_optimizer: bool,
+    starts_backward: bool,
     /// It is an installed package's, and is never freed.
     is_lasting: bool,
 }
@@ -40,14 +43,19 @@ pub struct Resolver {
     /// By function and the class of its first argument, as the address of a freed class may become another's.
     module_classes: HashMap<(u64, usize), bool>,
     models: Models,
+    /// The sites that have allocated but have made no call yet.
+    without_calls: HashSet<SiteId>,
     /// The file of a new function was PyTorch's.
     pub saw_pytorch: bool,
 }
 
 pub struct Resolved {
     pub site: SiteId,
-    /// No launch has had this site before.
+    /// No call has had this site before or, for an allocation, nothing has.
     pub is_new: bool,
+    pub phase: Phase,
+    /// The layer does not depend on any module but the innermost on the stack.
+    pub names_innermost_module: bool,
     /// `None` if the site must not be cached.
     pub stamp: Option<Stamp>,
     /// The thread's table of functions has changed, and with it the stack's hash.
@@ -61,6 +69,8 @@ pub struct Request<'a> {
     pub memory: Direct,
     pub frames: &'a [Frame],
     pub forward_thread: Option<u32>,
+    /// It is for a CUDA call, and not for an allocation.
+    pub is_call: bool,
     pub generations: &'a Generations,
     pub layers: Option<&'a Mutex<Layers>>,
 }
@@ -112,8 +122,12 @@ impl Resolver {
         let stamp = named.as_ref().map_or(Some(Stamp::default()), |named| named.stamp);
         let layer = named.map(|named| (named.layer, named.frame));
         let key = Key::of((lines.stack, layer, forward_thread));
+        let layer_frame = layer.map(|(_, frame)| frame as usize);
+        let phase = phase(described.iter().map(|(.., function)| function), layer_frame, forward_thread.is_some());
+        let names_innermost_module = sets_up || layer_frame == chain.first().map(|caller| caller.frame as usize);
+        let resolved = |site, is_new| Resolved { site, is_new, phase, names_innermost_module, stamp, hash_changed };
         if let Some(site) = sink.ids.find(key).map(SiteId) {
-            return Some(Resolved { site, is_new: false, stamp, hash_changed });
+            return Some(resolved(site, request.is_call && self.without_calls.remove(&site)));
         }
 
         let frame = |(frame, identity, function): (&Frame, u64, Function)| {
@@ -127,7 +141,13 @@ impl Resolver {
         let bytes = size_of_val(&frames[..]);
         sink.define(Record::Site(Site { id: site, frames, layer, forward_thread }), bytes)?;
         sink.ids.publish(key, site.0);
-        Some(Resolved { site, is_new: true, stamp, hash_changed })
+        if !request.is_call {
+            if self.without_calls.len() >= MAX_ENTRIES {
+                self.without_calls.clear();
+            }
+            self.without_calls.insert(site);
+        }
+        Some(resolved(site, true))
     }
 
     pub fn roots(&self) -> Vec<Root> {
@@ -144,6 +164,9 @@ impl Resolver {
                 name: sink.intern(&name)?,
                 self_slot: request.python.self_slot(request.memory, frame),
                 sets_up: SETTING_UP.contains(&&name[..]),
+                // That file keeps an averaged copy of a model, which is no optimizer's state.
+                is_in_optimizer: has(b"/torch/optim/") && !has(b"swa_utils"),
+                starts_backward: has(b"/torch/autograd/") && name.ends_with(b"backward"),
                 is_lasting: has(b"-packages/") && name != b"<module>",
             })
         })
@@ -152,6 +175,22 @@ impl Resolver {
     fn is_module(&mut self, reader: Reader, function: u64, class: usize) -> bool {
         let read = || Some(reader.python.is_module_class(reader.memory, class));
         remembered(&mut self.module_classes, (function, class), read) == Some(true)
+    }
+}
+
+/// `functions` has the innermost first, and `layer_frame` is an index into it.
+fn phase<'a>(
+    mut functions: impl Iterator<Item = &'a Function>,
+    layer_frame: Option<usize>,
+    is_backward: bool,
+) -> Phase {
+    let is_outer = |function: &Function| if is_backward { function.starts_backward } else { function.is_in_optimizer };
+    // A module runs inside an optimizer's closure, and inside a backward pass under activation checkpointing.
+    match (layer_frame, functions.position(is_outer)) {
+        (Some(module), outer) if outer.is_none_or(|outer| module < outer) => Phase::Forward,
+        _ if is_backward => Phase::Backward,
+        (_, Some(_)) => Phase::Optimizer,
+        _ => Phase::Other,
     }
 }
 

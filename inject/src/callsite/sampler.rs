@@ -48,6 +48,15 @@ impl LastCall {
         self.returned.store(time.0, Relaxed);
     }
 
+    /// A time just after the last CUDA call, which saves reading the clock. It may lie far back.
+    #[inline]
+    pub fn recent_time(&self) -> Nanos {
+        match self.returned.load(Relaxed) {
+            0 | IN_A_CALL => os::now(),
+            returned => Nanos(returned + 1),
+        }
+    }
+
     /// `place` is where this thread was put last time.
     #[inline]
     pub fn watch(&self, place: &mut usize, thread: ThreadId, state: usize) {

@@ -15,6 +15,17 @@ pub struct Stack {
 /// It has one copy, which the callers share in the instruction cache.
 #[inline(never)]
 pub fn walk(python: &Python, functions: &Functions) -> Stack {
+    hash_frames::<true>(python, functions)
+}
+
+/// The hash has every frame's position, but no module except the innermost.
+#[inline]
+pub fn walk_to_innermost_module(python: &Python, functions: &Functions) -> Stack {
+    hash_frames::<false>(python, functions)
+}
+
+#[inline(always)]
+fn hash_frames<const ALL_MODULES: bool>(python: &Python, functions: &Functions) -> Stack {
     // SAFETY: only this thread's frames are read, with the code objects and first arguments that they keep alive.
     let memory = unsafe { Direct::new() };
     let mut stack = Stack { thread_state: python.this_thread(), hash: 0, has_module: false };
@@ -24,12 +35,18 @@ pub fn walk(python: &Python, functions: &Functions) -> Stack {
         thread_state,
         #[inline(always)]
         |frame| {
+            let wants_module = ALL_MODULES || !stack.has_module;
+            if !wants_module && frame.is_numbered {
+                stack.hash = mix(stack.hash, frame.function(), &frame);
+                return;
+            }
             let (mut function, mut known) = (frame.function(), functions.get(frame.function()));
             if !frame.is_numbered && known.is_none() {
                 function = python.identity(memory, &frame);
                 known = functions.get(function);
             }
-            if let Some(Known::Method(slot)) = known
+            if wants_module
+                && let Some(Known::Method(slot)) = known
                 && let Some(module) = python.first_argument(memory, &frame, slot)
             {
                 stack.hash ^= module as u64 ^ (python.class_of(memory, module).unwrap_or(0) as u64).rotate_left(28);

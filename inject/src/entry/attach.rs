@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use kerntap_trace::{Mailbox, ModeChoice, Note, NoteId, Record, Settings, Stage};
 
+use super::allocator;
 use crate::cuda::Driver;
 use crate::launcher::{Config, Link, MailboxWriter};
-use crate::os::copies;
+use crate::os::{copies, imports};
 use crate::recorder::guard;
 use crate::session::{Session, Window};
 use crate::start;
@@ -64,6 +65,10 @@ fn attach(mailbox: &'static Mailbox) -> Result<(), (Stage, String)> {
         session.stop();
         session.checkpoints.give_up();
         return Err((Stage::Refused, why.message.clone()));
+    }
+    if session.memory.is_some() {
+        // SAFETY: the stand-ins have the signatures that their mangled names give, and this library is never unloaded.
+        unsafe { imports::redirect(b"libc10", &allocator::stand_ins()) };
     }
     session.sink().notify(Record::Note(Note::new(NoteId::LateStart, LATE_START)));
     MailboxWriter::new(mailbox).announce(Stage::Recording, "");

@@ -24,7 +24,7 @@ extern "C" fn route(arguments: Arguments) -> usize {
     let _errno = SavedErrno::new();
     let exists = || {
         hook.is_some_and(|hook| symbol::in_driver(hook.name) != 0)
-            || entry.is_some_and(|entry| profilers::find(entry.name, None).is_some())
+            || entry.is_some_and(|entry| copies::find_real(entry.name, None).is_some())
     };
     if handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT {
         in_library as *const () as usize

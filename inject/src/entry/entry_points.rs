@@ -10,12 +10,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use cudarc::driver::sys::{CUdriverProcAddress_flags, CUlaunchConfig, CUresult};
 
-use crate::cuda::{CuResult, Handle, Launch};
+use crate::cuda::{CuResult, Handle, Launch, MemoryFunction};
 use crate::os::symbol::{Cached, c_name};
 use crate::os::{SavedErrno, c_bytes, symbol};
 use crate::recorder::guard;
 use crate::session::driver_calls::then;
-use crate::session::{driver_calls, launch};
+use crate::session::{allocations, driver_calls, launch};
 use crate::start;
 
 /// Trampolines for each signature and default stream. Real drivers need a few; a function beyond them goes unhooked.
@@ -171,11 +171,31 @@ hooks! {
     unload: cuModuleUnload | cuLibraryUnload, (owner: Handle)
         => |real, _| then(real(), |session| session.recorder.kernel_names.forget_handles());
     destroy: cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach | cuGreenCtxDestroy, (context: Handle)
-        => |real, _| driver_calls::end_context(true, real);
+        => |real, _| allocations::context_destroyed(context, driver_calls::end_context(true, real));
     reset: cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2, (device: c_int)
-        => |real, _| driver_calls::end_context(true, real);
+        => |real, _| allocations::primary_context_ended(device, true, driver_calls::end_context(true, real));
     release: cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2, (device: c_int)
-        => |real, _| driver_calls::end_context(false, real);
+        => |real, _| allocations::primary_context_ended(device, false, driver_calls::end_context(false, real));
+
+    allocate: cuMemAlloc_v2 | cuMemAllocManaged, (out: u64, bytes: u64, c: u64)
+        => |real, _| allocations::around(MemoryFunction::Allocate, &[out, bytes], real);
+    allocate_pitched: cuMemAllocPitch_v2, (out: u64, pitch: u64, width: u64, height: u64, element: c_uint)
+        => |real, _| allocations::around(MemoryFunction::AllocatePitched, &[out, pitch, width, height], real);
+    allocate_in_stream: cuMemAllocAsync | cuMemAllocAsync_ptsz | cuMemAllocFromPoolAsync | cuMemAllocFromPoolAsync_ptsz,
+        (out: u64, bytes: u64, c: u64, d: u64)
+        => |real, _| allocations::around(MemoryFunction::AllocateInStream, &[out, bytes], real);
+    free: cuMemFree_v2 | cuMemFreeAsync | cuMemFreeAsync_ptsz, (pointer: u64, b: u64)
+        => |real, _| allocations::around(MemoryFunction::Free, &[pointer], real);
+    create_handle: cuMemCreate, (out: u64, bytes: u64, properties: u64, flags: u64)
+        => |real, _| allocations::around(MemoryFunction::Create, &[out, bytes, properties], real);
+    retain_handle: cuMemRetainAllocationHandle, (out: u64, pointer: u64)
+        => |real, _| allocations::around(MemoryFunction::Retain, &[out], real);
+    release_handle: cuMemRelease, (handle: u64)
+        => |real, _| allocations::around(MemoryFunction::Release, &[handle], real);
+    map: cuMemMap, (pointer: u64, bytes: u64, offset: u64, handle: u64, flags: u64)
+        => |real, _| allocations::around(MemoryFunction::Map, &[pointer, bytes, offset, handle], real);
+    unmap: cuMemUnmap, (pointer: u64, bytes: u64)
+        => |real, _| allocations::around(MemoryFunction::Unmap, &[pointer, bytes], real);
 }
 
 /// # Safety
@@ -185,8 +205,15 @@ unsafe fn wrap_answer(result: CuResult, name: *const c_char, out: *mut usize, ve
     if result == 0 {
         // SAFETY: the driver has read the name and written the answer.
         let (name, out) = unsafe { (c_bytes(name), &mut *out) };
-        // It is asked for itself too, and has had one more argument since CUDA 12.
-        let name = if name == b"cuGetProcAddress" && version >= 12000 { b"cuGetProcAddress_v2" } else { name };
+        let name: &[u8] = match name {
+            // It is asked for itself too, and has had one more argument since CUDA 12.
+            b"cuGetProcAddress" if version >= 12000 => b"cuGetProcAddress_v2",
+            // The first versions of these have 32-bit sizes, and are not hooked.
+            b"cuMemAlloc" if version >= 3020 => b"cuMemAlloc_v2",
+            b"cuMemAllocPitch" if version >= 3020 => b"cuMemAllocPitch_v2",
+            b"cuMemFree" if version >= 3020 => b"cuMemFree_v2",
+            _ => name,
+        };
         if let Some(hook) = Hook::named(name) {
             *out = hook.wrap(*out, flags & PER_THREAD != 0);
         }

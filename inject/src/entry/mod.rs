@@ -3,6 +3,7 @@
 // A test binary would interpose `dlsym` and `exec` on itself.
 #![cfg(not(test))]
 
+mod allocator;
 mod attach;
 mod dlsym;
 mod doctor;

@@ -1,15 +1,14 @@
 //! CUPTI serves one client. These are the calls with which a profiler in the program begins, and before the first of
 //! them CUPTI is handed over.
 
-use std::ffi::{CStr, CString, c_int};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use cudarc::cupti::sys::CUptiResult;
 
 use super::thunk::{Arguments, thunk};
-use crate::os::{self, copies, symbol};
+use crate::os::{copies, symbol};
 use crate::recorder::guard;
 use crate::session::Session;
 
@@ -55,7 +54,8 @@ macro_rules! entries {
 
             extern "C" fn route(arguments: Arguments) -> usize {
                 hand_over();
-                find(NAME, Some(arguments.return_address())).unwrap_or(missing as *const () as usize)
+                let caller = symbol::library_of(arguments.return_address());
+                copies::find_real(NAME, caller).unwrap_or(missing as *const () as usize)
             }
 
             /// None of them has more arguments.
@@ -79,18 +79,4 @@ entries!(
 
 extern "C" fn missing() -> c_int {
     CUptiResult::CUPTI_ERROR_NOT_INITIALIZED as c_int
-}
-
-/// What the caller would reach without us: the next in the global order, else its own dependency, else any.
-pub fn find(name: &CStr, caller: Option<usize>) -> Option<usize> {
-    let _errno = os::SavedErrno::new();
-    let loaded =
-        || os::loaded_libraries().into_iter().filter_map(|path| CString::new(path.as_os_str().as_bytes()).ok());
-    // Two copies of this library that took each other for CUPTI would call each other for ever.
-    let is_real = |found: &usize| *found != 0 && !copies::is_in_any_copy(*found);
-    let others = || {
-        let libraries = caller.and_then(symbol::library_of).into_iter().chain(loaded());
-        libraries.map(|path| symbol::in_library(&path, name)).find(is_real)
-    };
-    Some(symbol::next(name)).filter(is_real).or_else(others)
 }

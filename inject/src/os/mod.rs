@@ -5,6 +5,7 @@ pub mod copies;
 mod directory;
 mod errno;
 mod futex;
+pub mod imports;
 mod memory;
 mod pages;
 mod panic;

@@ -70,6 +70,8 @@ impl<W: Write> Encoder<W> {
                 }
                 self.writer.record(&Record::Utilizations(samples))
             }
+            // The bookkeeper takes these.
+            Event::Memory(_) => Ok(()),
             Event::Range(event) => self.writer.range(event),
             Event::GraphNode(node) => self.writer.graph_node(node),
             Event::Sample(sample) => self.writer.sample(sample),

@@ -1,7 +1,9 @@
 //! The writer thread: it drains the channel on a timer, so that no sender ever has to wake it.
 
+mod bookkeeper;
 mod encoder;
 mod flush;
+mod forward_log;
 mod listing;
 mod part;
 
@@ -12,6 +14,7 @@ use std::time::Duration;
 
 use kerntap_trace::{Folder, Record, SourceId, Stage, Writer};
 
+use self::bookkeeper::Bookkeeper;
 use self::encoder::Encoder;
 use self::part::Part;
 use crate::launcher::Link;
@@ -62,7 +65,7 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
     let (mut next_frame, mut calls, mut buffers) = (os::now(), Vec::new(), Vec::new());
     // Only gaps have been sampled since the last checkpoint. A frame of those would make a slow exec look like a kill.
     let mut is_settled = false;
-    let mut responder = FlushResponder::new(session);
+    let (mut responder, mut bookkeeper) = (FlushResponder::new(session), Bookkeeper::default());
     responder.announce();
     loop {
         responder.poll(session);
@@ -72,6 +75,7 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
             is_settled = false;
             encoder.writer.record(&notice)?;
         }
+        let visit = session.memory.as_ref().map(|memory| (os::now(), memory.next_serial()));
         // The rings first, as the channel then holds all that their events refer to.
         session.sink().rings.take(&mut calls);
         is_settled &= calls.is_empty();
@@ -80,9 +84,15 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
             is_settled &= matches!(event, Event::Sample(_) | Event::Definition(..));
             match event {
                 Event::Activities(_) => buffers.push(event),
-                _ if event.returned().is_some() => calls.push(event),
+                Event::Call(..) | Event::Launch(_) | Event::Memory(_) => calls.push(event),
                 _ => encoder.encode(event)?,
             }
+        }
+        // Both are final if the control thread could not be started.
+        let is_checkpoint = flushed > written || flushed == FINAL;
+        if let Some(visit) = visit {
+            calls.retain(|event| !bookkeeper.take(event));
+            bookkeeper.book(visit, is_checkpoint);
         }
         calls.sort_by_key(Event::returned);
         if let Some(returned) = calls.last().and_then(Event::returned) {
@@ -90,10 +100,9 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
         }
         calls.drain(..).chain(buffers.drain(..)).try_for_each(|event| encoder.encode(event))?;
         calls.shrink_to(USUAL_CALLS);
-        // Both are final if the control thread could not be started.
-        let is_checkpoint = flushed > written || flushed == FINAL;
         encoder.write_counts(is_checkpoint)?;
         if is_checkpoint {
+            bookkeeper.write(true, &mut encoder.writer)?;
             // Decoding the last buffer may have raised a note.
             session.sink().take_notices().iter().try_for_each(|notice| encoder.writer.record(notice))?;
             if let Some(exit) = checkpoints.take_exit() {
@@ -111,6 +120,7 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
             responder.checkpoint_written(flushed);
             is_settled = true;
         } else if !is_settled && next_frame <= os::now() {
+            bookkeeper.write(false, &mut encoder.writer)?;
             encoder.writer.flush()?;
             next_frame = os::later(os::now(), TICK);
         }

@@ -5,8 +5,9 @@ use std::ffi::c_void;
 use cudarc::cupti::sys::{CUpti_ApiCallbackSite, CUpti_CallbackData};
 use kerntap_trace::{Correlation, Nanos};
 
-use super::resource_callbacks;
 use super::state::Session;
+use super::{allocations, resource_callbacks};
+use crate::cuda::{CuResult, MemoryFunction};
 use crate::cupti::{Api, api};
 use crate::os;
 use crate::recorder::guard;
@@ -42,6 +43,16 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
             );
         }
         return;
+    }
+    if api.0 == api::DRIVER
+        && session.sink().config.link.is_attached()
+        && let Some(function) = session.tracer().and_then(|tracer| MemoryFunction::named(tracer.api_name(api)))
+    {
+        // SAFETY: CUPTI passes the call's arguments and, at its exit, its result.
+        unsafe {
+            let result = (!entering).then(|| *data.functionReturnValue.cast::<CuResult>());
+            allocations::on_callback(function, data.functionParams.cast(), result);
+        }
     }
     guard::enter(|thread| {
         if session.counters.as_ref().is_some_and(|counters| !counters.sees_call(thread, entering, correlation)) {

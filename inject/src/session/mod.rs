@@ -1,5 +1,6 @@
 //! Owns the collectors and the recording state, and passes each callback and hooked call to the collector that wants it.
 
+pub mod allocations;
 pub mod api_callbacks;
 pub mod buffer_callbacks;
 mod checkpoints;

@@ -15,6 +15,7 @@ use crate::counters::Counters;
 use crate::cuda::Driver;
 use crate::cupti::{Callback, Complete, Request};
 use crate::launcher::Config;
+use crate::memory::Memory;
 use crate::os;
 use crate::recorder::Recorder;
 use crate::sampling::Sampling;
@@ -39,6 +40,7 @@ pub struct Session {
     tracer: OnceLock<Tracer>,
     pub sampling: Sampling,
     pub counters: Option<Box<Counters>>,
+    pub memory: Option<Memory>,
     access: WriteAccess,
     /// Held while recording resumes, pauses or stops, so that CUPTI's activities follow the state.
     changing: Mutex<()>,
@@ -113,6 +115,7 @@ impl Session {
             tracer: OnceLock::new(),
             sampling: Sampling::default(),
             counters,
+            memory: (!config.settings.no_memory).then(Memory::new),
             access,
             changing: Mutex::new(()),
             leaving: Mutex::new(()),

@@ -5,6 +5,7 @@ use kerntap_trace::{
     Utilization,
 };
 
+use super::memory_event::MemoryEvent;
 use crate::cupti::{Api, FullBuffer};
 
 pub enum Event {
@@ -12,6 +13,7 @@ pub enum Event {
     Call(Api, HostCall, Correlation),
     /// From a launch hook.
     Launch(Launch),
+    Memory(MemoryEvent),
     Timing(Timing),
     Activities(FullBuffer),
     Replayed(Box<Replayed>),

@@ -2,11 +2,13 @@
 
 mod event;
 mod ids;
+mod memory_event;
 mod queue;
 mod ring;
 mod status;
 
 pub use event::{Event, HostCall, Replayed};
+pub use memory_event::{AllocationSite, MemoryEvent, PackedChange};
 pub use queue::{MAX_TEXT_BYTES, Sink};
 pub use ring::ThreadRing;
 pub use status::{Source, State, Status, WriteAccess};

@@ -50,11 +50,10 @@ impl Tracer {
             cupti::load_counter_libraries(&cupti);
         }
         // A process that kerntap attaches to may have a context on each of its GPUs.
-
         let contexts = if sink.config.link.is_attached() { driver.device_count().unwrap_or(0) as u32 } else { 0 };
         let subscriber = cupti.subscribe(callback)?;
         Ok(Self {
-            apis: selection::choose(&cupti, sink.config.settings.api),
+            apis: selection::choose(&cupti, sink.config),
             clock: Clock::start(&cupti),
             cupti,
             subscriber,

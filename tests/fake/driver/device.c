@@ -44,7 +44,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) { return uuid_of(uuid
 
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
     ENTER(cuDeviceTotalMem_v2, bytes, device);
-    *bytes = (size_t)80 << 30;
+    *bytes = memory_bytes();
     return LEAVE(check(device));
 }
 

@@ -25,6 +25,9 @@ struct CUstream_st {
 // init.c
 CUresult driver_status(void);
 
+// allocation.c
+size_t memory_bytes(void);
+
 // calls.c
 void call_enter(Call *call);
 int call_leave(Call *call, int result);

@@ -1,20 +1,8 @@
-// Allocations, copies and memsets. No byte moves; each takes one nanosecond for each byte.
+// Copies and memsets. No byte moves; each takes one nanosecond for each byte.
 #include "driver.h"
 
 static Work transfer(WorkKind kind, CUpti_ActivityMemcpyKind direction, size_t bytes) {
     return (Work){.kind = kind, .direction = direction, .bytes = bytes, .duration = bytes};
-}
-
-CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes) {
-    static _Atomic CUdeviceptr next = 1ull << 40;
-    ENTER(cuMemAlloc_v2, pointer, bytes);
-    *pointer = atomic_fetch_add(&next, bytes);
-    return LEAVE(CUDA_SUCCESS);
-}
-
-CUresult cuMemFree_v2(CUdeviceptr pointer) {
-    ENTER(cuMemFree_v2, pointer);
-    return LEAVE(CUDA_SUCCESS);
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {

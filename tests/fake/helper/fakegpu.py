@@ -44,6 +44,16 @@ def memset(size, stream=0):
     _check(_library.gpu_memset(_u64(size), stream))
 
 
+def malloc(size):
+    pointer = ctypes.c_void_p()
+    _check(_library.gpu_malloc(ctypes.byref(pointer), _u64(size)))
+    return pointer
+
+
+def free(pointer):
+    _check(_library.gpu_free(pointer))
+
+
 def malloc_and_free(size):
     _check(_library.gpu_malloc_and_free(_u64(size)))
 

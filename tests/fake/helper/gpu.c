@@ -40,6 +40,10 @@ int gpu_copy(int direction, uint64_t bytes, int stream) {
 
 int gpu_memset(uint64_t bytes, int stream) { return cudaMemsetAsync(NULL, 0, bytes, stream_of(stream)); }
 
+int gpu_malloc(void **pointer, uint64_t bytes) { return cudaMalloc(pointer, bytes); }
+
+int gpu_free(void *pointer) { return cudaFree(pointer); }
+
 int gpu_malloc_and_free(uint64_t bytes) {
     void *pointer;
     cudaError_t result = cudaMalloc(&pointer, bytes);

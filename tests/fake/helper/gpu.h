@@ -20,6 +20,8 @@ int gpu_launch(const char *name, uint64_t ns, uint64_t count, int stream);
 // Copies and memsets take one nanosecond for each byte.
 int gpu_copy(int direction, uint64_t bytes, int stream);
 int gpu_memset(uint64_t bytes, int stream);
+int gpu_malloc(void **pointer, uint64_t bytes);
+int gpu_free(void *pointer);
 int gpu_malloc_and_free(uint64_t bytes);
 int gpu_sync(void);
 int gpu_sync_stream(int stream);

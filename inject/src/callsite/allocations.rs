@@ -1,0 +1,151 @@
+//! Finds the call site of an allocation. PyTorch allocates more often than it launches, and in both modes, so this walk
+//! is cheaper than a launch's: of the modules on the stack, it reads only the innermost.
+
+use kerntap_ledger::Phase;
+use kerntap_trace::{Origin, SiteId};
+
+use super::autograd::Node;
+use super::site_cache::SiteCache;
+use super::walk::{walk, walk_to_innermost_module};
+use super::{CallSites, StackWalkState};
+use crate::python::Python;
+use crate::sink::{AllocationSite, Sink};
+
+/// One cached site in so many is resolved again, which notices a module that has been replaced.
+const CHECK_EVERY: u32 = 2048;
+/// After a new line of an optimizer has allocated, so many frees have their stacks read. That shows which blocks the
+/// optimizer keeps, even if the program allocates nothing after it.
+const FREES_AFTER_OPTIMIZER: u32 = 1 << 14;
+
+/// The cache keeps a site's phase in the top bits of its id.
+const PHASES: [Phase; 4] = [Phase::Other, Phase::Forward, Phase::Backward, Phase::Optimizer];
+const PHASE_SHIFT: u32 = 30;
+
+fn pack(site: SiteId, phase: Phase) -> SiteId {
+    SiteId(site.0 | (PHASES.iter().position(|known| *known == phase).unwrap_or(0) as u32) << PHASE_SHIFT)
+}
+
+fn unpack(packed: SiteId) -> (SiteId, Phase) {
+    (SiteId(packed.0 & ((1 << PHASE_SHIFT) - 1)), PHASES[(packed.0 >> PHASE_SHIFT) as usize])
+}
+
+#[inline]
+fn key(hash: u64, node: Option<Node>) -> u64 {
+    hash.wrapping_add(node.map_or(0, |node| u64::from(node.thread) + 1)).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1
+}
+
+/// One thread's part.
+#[derive(Default)]
+pub struct AllocationState {
+    sites: SiteCache,
+    /// Allocations since the last one from a stack that had not been seen before.
+    pub since_new_site: u32,
+    frees_to_read: u32,
+    autograd_thread: u32,
+    /// This is one of autograd's own threads, which run nothing but backward passes.
+    is_worker: bool,
+}
+
+impl CallSites {
+    #[inline]
+    pub fn of_allocation(&self, sink: &Sink, state: &mut StackWalkState) -> AllocationSite {
+        let Some(python) = self.python.get() else { return AllocationSite::default() };
+        let hash = walk_to_innermost_module(python, &state.functions).hash;
+        let allocations = &mut state.allocations;
+        allocations.since_new_site = allocations.since_new_site.wrapping_add(1);
+        let is_checked = allocations.since_new_site.is_multiple_of(CHECK_EVERY);
+        let find = |state: &StackWalkState, node| {
+            state.allocations.sites.find(key(hash, node), &self.generations).filter(|_| !is_checked)
+        };
+        // A Python stack that has allocated going forward is in no backward pass, so autograd need not be asked.
+        let forward = if hash == 0 || state.goes_backward { None } else { find(state, None) };
+        let node = if forward.is_none() { self.running_node(sink, state) } else { None };
+        let cached = forward.or_else(|| find(state, node));
+        let (site, phase) =
+            unpack(cached.unwrap_or_else(|| self.resolve_allocation(sink, python, state, node, is_checked)));
+        match (self.autograd.get(), node) {
+            (_, Some(node)) if phase == Phase::Backward => {
+                AllocationSite { site, phase, autograd_thread: node.thread, sequence: node.number }
+            }
+            (Some(Some(autograd)), _) => {
+                if state.allocations.autograd_thread == 0 {
+                    state.allocations.autograd_thread = autograd.thread_id();
+                }
+                let (autograd_thread, sequence) = (state.allocations.autograd_thread, autograd.sequence());
+                AllocationSite { site, phase, autograd_thread, sequence }
+            }
+            _ => AllocationSite { site, phase, ..AllocationSite::default() },
+        }
+    }
+
+    /// Of a free, only the phase matters.
+    #[inline]
+    pub fn of_free(&self, sink: &Sink, state: &mut StackWalkState) -> AllocationSite {
+        let phase = if state.allocations.is_worker || state.goes_backward && self.running_node(sink, state).is_some() {
+            Phase::Backward
+        } else if state.allocations.frees_to_read > 0 {
+            self.read_phase_of_free(sink, state)
+        } else {
+            Phase::Unknown
+        };
+        AllocationSite { phase, ..AllocationSite::default() }
+    }
+
+    #[cold]
+    fn read_phase_of_free(&self, sink: &Sink, state: &mut StackWalkState) -> Phase {
+        let left = state.allocations.frees_to_read - 1;
+        let phase = self.of_allocation(sink, state).phase;
+        state.allocations.frees_to_read = if phase == Phase::Optimizer { left } else { 0 };
+        phase
+    }
+
+    #[inline]
+    fn running_node(&self, sink: &Sink, state: &mut StackWalkState) -> Option<Node> {
+        let autograd = self.autograd.get()?.as_ref()?;
+        let node = autograd.current_node(sink)?;
+        state.goes_backward = true;
+        if !state.allocations.is_worker {
+            state.allocations.is_worker = node.number != Origin::ACCUMULATE && node.thread != autograd.thread_id();
+        }
+        Some(node)
+    }
+
+    /// Returns the site with its phase packed in.
+    #[cold]
+    #[inline(never)]
+    fn resolve_allocation(
+        &self,
+        sink: &Sink,
+        python: &Python,
+        state: &mut StackWalkState,
+        node: Option<Node>,
+        is_checked: bool,
+    ) -> SiteId {
+        let stack = walk(python, &state.functions);
+        if !is_checked && let Some(packed) = state.allocations.sites.find(key(!stack.hash, node), &self.generations) {
+            return packed;
+        }
+        let forward_thread = node.map(|node| node.thread);
+        let Some(resolved) = self.ask_resolver(sink, python, state, stack, forward_thread, false) else {
+            return SiteId::default();
+        };
+        // An allocation without a stack has no site, so that it is told from others by its size.
+        let site = if stack.hash == 0 && node.is_none() { SiteId::default() } else { resolved.site };
+        let packed = pack(site, resolved.phase);
+        if let Some(stamp) = resolved.stamp {
+            // If the innermost module is in no model, the layer depends on the modules around it.
+            let hash = match resolved.names_innermost_module {
+                true => walk_to_innermost_module(python, &state.functions).hash,
+                false => !walk(python, &state.functions).hash,
+            };
+            state.allocations.sites.insert(key(hash, node), packed, stamp);
+        }
+        if resolved.is_new {
+            state.allocations.since_new_site = 0;
+            if resolved.phase == Phase::Optimizer {
+                state.allocations.frees_to_read = FREES_AFTER_OPTIMIZER;
+            }
+        }
+        packed
+    }
+}
