@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
-use kerntap_analysis::stats::{self, MemoryStats, MemorySummary, category_name};
-use kerntap_analysis::{Allocator, Holder, MemoryCategory, Note, NoteId, Profile, Selection, command_line};
+use kerntap_analysis::stats::{self, LayerGroup, MemoryStats, MemorySummary, category_name};
+use kerntap_analysis::{Allocator, Holder, LayerId, MemoryCategory, Note, NoteId, Profile, Selection, command_line};
 
 use super::{cells, memory_summary};
 use crate::render::page::Page;
@@ -114,10 +114,11 @@ pub(super) fn fold(profile: &Profile, rows: &[MemoryStats], main: Allocator) -> 
         let group = group_of[&row.holder.layer];
         let holder = Holder { layer: group.ids[0], ..row.holder };
         let category = (holder.allocator == main).then_some(row.category);
-        let sum = folded.entry((holder, category, row.untracked_name())).or_insert_with(|| {
-            let name = row.untracked_name().unwrap_or(&group.name).to_owned();
-            Folded { name, holder, category, bytes: 0, blocks: Some(0), growth_bytes: 0 }
-        });
+        let name = row.untracked_name().map_or_else(|| own_name(profile, group, row.holder.layer), str::to_owned);
+        let empty = Folded { name: name.clone(), holder, category, bytes: 0, blocks: Some(0), growth_bytes: 0 };
+        let sum = folded.entry((holder, category, row.untracked_name())).or_insert(empty);
+        let components = sum.name.split('.').zip(name.split('.')).map(|(a, b)| if a == b { a } else { "*" });
+        sum.name = components.collect::<Vec<_>>().join(".");
         sum.bytes += row.bytes;
         sum.blocks = sum.blocks.zip(row.blocks).map(|(a, b)| a.saturating_add(b));
         sum.growth_bytes = sum.growth_bytes.saturating_add(row.growth_bytes.unwrap_or(0));
@@ -125,6 +126,16 @@ pub(super) fn fold(profile: &Profile, rows: &[MemoryStats], main: Allocator) -> 
     let mut folded: Vec<_> = folded.into_values().collect();
     folded.sort_by_key(|row| Reverse(row.bytes));
     folded
+}
+
+/// The group's name with one layer's own numbers in it. A row may have only some of a group's layers.
+fn own_name(profile: &Profile, group: &LayerGroup, layer: LayerId) -> String {
+    let path = &profile.layer(layer).path;
+    if group.ids.len() == 1 || path.is_empty() {
+        return group.name.clone();
+    }
+    let model = group.name.rsplitn(path.split('.').count() + 1, '.').nth(path.split('.').count());
+    model.map_or_else(|| path.clone(), |model| format!("{model}.{path}"))
 }
 
 /// Shares are of `whole_bytes`.

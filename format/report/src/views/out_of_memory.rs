@@ -60,8 +60,11 @@ fn state(memory: &MemorySummary, death: &OutOfMemory) -> String {
     ];
     let parts = parts.into_iter().filter(|(_, size)| *size > 0).chain(evidence.free_bytes.map(|free| ("free", free)));
     let parts: Vec<_> = parts.map(|(name, size)| format!("{name} {}", bytes(size))).collect();
-    let mut text =
-        if parts.is_empty() { "It held nothing.".to_owned() } else { format!("Then: {}.", parts.join(" · ")) };
+    let mut text = if parts.is_empty() {
+        "It held nothing.".to_owned()
+    } else {
+        format!("At that moment: {}.", parts.join(" · "))
+    };
     if evidence.is_limited {
         let limit = (evidence.tensor_bytes + evidence.cached_bytes).saturating_add(death.failure.requested_bytes);
         text += &format!(

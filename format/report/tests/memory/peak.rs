@@ -1,7 +1,7 @@
 use kerntap_analysis::Filter;
 use kerntap_ledger::Change;
 use kerntap_trace::{
-    Allocator, HeldBlocks, HolderId, MemoryCategory, MemoryFailure, MemoryFloor, MemoryHolder, MemorySnapshot,
+    Allocator, HeldBlocks, HolderId, LayerId, MemoryCategory, MemoryFailure, MemoryFloor, MemoryHolder, MemorySnapshot,
     MemoryTotals, Nanos, Note, NoteId, Record, SiteId, SnapshotReason,
 };
 use serde_json::json;
@@ -36,7 +36,17 @@ fn the_rows_add_up_to_the_peak_and_a_workspace_is_no_activation() {
     assert_eq!([&memory["peak_bytes"], &memory["device_bytes"], &memory["growth_bytes"]], [630 * MB, CAPACITY, 0]);
     assert!(trace.text("summary").contains("Memory peak 630 MB of 10.0 GB, not growing"));
     let text = trace.text("memory");
-    assert!(text.find("Alive at the peak").unwrap() < text.find("layers.*").unwrap());
+    assert!(text.find("Alive at the peak").unwrap() < text.find("layers.1  train.py:11").unwrap());
+}
+
+#[test]
+fn the_text_folds_numbered_layers() {
+    let mut program = Program::new();
+    for layer in [FIRST_LAYER, LayerId(FIRST_LAYER.0 + 1)] {
+        let address = program.tensor(2, 300 * MB).address;
+        program.apply(Change::Parameter { address, layer }, 0);
+    }
+    assert!(program.exit(0).text("memory").contains("layers.*  train.py:2  parameters  600 MB"));
 }
 
 #[test]

@@ -107,8 +107,18 @@ impl Growth {
 /// What is freed after this time is freed because the program exits.
 fn end_of_work(part: &Part) -> u64 {
     let process = part.process;
-    let last_launch = || process.ops.iter().filter_map(|op| Some(process.call(op)?.start)).max();
-    fatal_failure(part).map(|(_, failure)| failure.time).or_else(last_launch).unwrap_or(process.recorded.end)
+    if let Some((_, failure)) = fatal_failure(part) {
+        return failure.time;
+    }
+    let mut last_launch = None;
+    for op in process.ops.iter().rev() {
+        // Work starts after it is launched, so nothing that started earlier was launched later.
+        if Some(op.start) < last_launch {
+            break;
+        }
+        last_launch = last_launch.max(process.call(op).map(|call| call.start));
+    }
+    last_launch.unwrap_or(process.recorded.end)
 }
 
 /// The lines that allocated parameters, gradients or optimizer state.
