@@ -108,20 +108,29 @@ impl<'a> ParameterSearch<'a> {
             if parameters.len() >= BATCH || waiting.is_empty() {
                 self.names.extend(read_all(memory, &mut names, |name| python.string(memory, name)));
                 self.class_names.extend(read_all(memory, &mut classes, |class| python.class_name(memory, class)));
-                let storages = read_all(memory, &mut parameters, |parameter| self.read_parameter(parameter));
-                self.storages.extend(storages);
+                for batch in std::mem::take(&mut parameters).chunks(BATCH) {
+                    self.read_parameters(batch);
+                }
             }
         }
     }
 
-    fn read_parameter(&self, object: usize) -> Option<Storages> {
-        let tensor = self.tensors.of_object(object)?;
-        let (mut data, mut gradient) = (Vec::new(), Vec::new());
-        self.add_data(tensor, MAX_WRAPPERS, &mut data);
-        if let Some(tensor) = self.tensors.gradient(tensor) {
-            self.add_data(tensor, MAX_WRAPPERS, &mut gradient);
+    /// It goes in short stages, as a stage starts again each time that it needs more memory copied.
+    fn read_parameters(&mut self, objects: &[usize]) {
+        let tensors = self.memory.map(objects, |object| self.tensors.of_object(*object));
+        let gradients = self.memory.map(&tensors, |tensor| self.tensors.gradient((*tensor)?));
+        let [data, gradients] = [tensors, gradients].map(|tensors| {
+            self.memory.map(&tensors, |tensor| {
+                let mut data = Vec::new();
+                self.add_data((*tensor)?, MAX_WRAPPERS, &mut data);
+                Some(data)
+            })
+        });
+        for ((object, data), gradient) in objects.iter().zip(data).zip(gradients) {
+            if let Some(data) = data {
+                self.storages.insert(*object, Storages { data, gradient: gradient.unwrap_or_default() });
+            }
         }
-        Some(Storages { data, gradient })
     }
 
     /// A wrapper subclass has no data of its own, and keeps the tensors that do in its attributes.

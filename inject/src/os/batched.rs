@@ -13,7 +13,7 @@ const CHUNK: usize = 256;
 /// The kernel takes at most 1,024 pieces in one call.
 const CHUNKS_PER_CALL: usize = 1024;
 /// With more bytes than this, the copies are discarded before the next batch.
-const MAX_KEPT: usize = 1 << 18;
+const MAX_KEPT: usize = 1 << 19;
 /// A longer read can only come from a stale count.
 const MAX_READ: usize = 1 << 20;
 /// A value outside this range is no pointer, and is not worth a system call.
@@ -71,6 +71,27 @@ impl Batched {
         results
     }
 
+    /// Where the copy of this byte lies in `bytes`. If its chunk has not been copied yet, the next call copies it.
+    fn find(&self, address: usize) -> Option<usize> {
+        let within = address % CHUNK;
+        let Some(start) = self.chunks.borrow().get(&(address - within)).copied() else {
+            self.missing.borrow_mut().push(address - within);
+            return None;
+        };
+        Some(start? + within)
+    }
+
+    /// It goes on after a missing chunk, so that the next call copies them all.
+    fn read_across_chunks(&self, address: usize, into: &mut [u8]) -> Option<()> {
+        let (first, rest) = into.split_at_mut(CHUNK - address % CHUNK);
+        let (mut next, mut is_complete) = (address, true);
+        for piece in std::iter::once(first).chain(rest.chunks_mut(CHUNK)) {
+            is_complete &= self.read(next, piece).is_some();
+            next += piece.len();
+        }
+        is_complete.then_some(())
+    }
+
     /// One chunk that is not mapped fails the whole call, so it is found by bisection.
     fn copy(&self, addresses: &[usize]) {
         if now() >= self.deadline {
@@ -103,25 +124,17 @@ impl Batched {
 }
 
 impl Memory for &Batched {
+    #[inline]
     fn read(self, address: usize, into: &mut [u8]) -> Option<()> {
         if !ADDRESSES.contains(&address) || into.len() > MAX_READ {
             return None;
         }
-        let (chunks, bytes) = (self.chunks.borrow(), self.bytes.borrow());
-        let (mut done, mut is_complete) = (0, true);
-        while done < into.len() {
-            let within = (address + done) % CHUNK;
-            let (chunk, length) = (address + done - within, (CHUNK - within).min(into.len() - done));
-            match chunks.get(&chunk) {
-                Some(&start) => into[done..][..length].copy_from_slice(&bytes[start? + within..][..length]),
-                None => {
-                    self.missing.borrow_mut().push(chunk);
-                    is_complete = false;
-                }
-            }
-            done += length;
+        if address % CHUNK + into.len() > CHUNK {
+            return self.read_across_chunks(address, into);
         }
-        is_complete.then_some(())
+        let start = self.find(address)?;
+        into.copy_from_slice(&self.bytes.borrow()[start..][..into.len()]);
+        Some(())
     }
 }
 

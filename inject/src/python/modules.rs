@@ -182,7 +182,9 @@ impl Python {
             Entry { key: entry[width - 2], value, slot }
         };
         let entries = entries.chunks_exact(width).enumerate().map(entry);
-        Some(entries.filter(|entry| entry.key != 0 && entry.value != 0).collect())
+        let mut entries: Vec<Entry> = entries.collect();
+        entries.retain(|entry| entry.key != 0 && entry.value != 0);
+        Some(entries)
     }
 }
 
