@@ -9,7 +9,9 @@ use crate::frames::{file_header, frame};
 use crate::script::{Token, lines, tokens};
 
 const SINGLES: &str = "Run Process Mode Device Text ThreadName Work Window Note Dropped End Site OpSite Layer \
-                       AutogradThread MachineCode Unlisted Dla CountersAsked Stalls Measurement Disturbance";
+                       AutogradThread MachineCode Unlisted Dla CountersAsked Stalls Measurement Disturbance \
+                       MemoryHolders MemorySnapshot MemoryLevels MemoryFloors MemoryFailure DeviceUsage ProcessExit \
+                       CommandExit";
 const BATCHES: &str = "Call Activity Range GraphNode Sample Launch Timing Utilization";
 const FIRST_BATCH: u64 = 32;
 const END: u64 = 11;

@@ -14,6 +14,7 @@ pub enum Kind {
     Annotation,
     Python,
     Metadata,
+    Memory,
 }
 
 /// Before PyTorch 1.13 annotations were written as ops. These are the ones that PyTorch itself makes.
@@ -59,6 +60,12 @@ fields!(Arguments {
     values: b"Concrete Inputs",
     stack: b"Call stack",
     estimated: b"estimated",
+    device_type: b"Device Type",
+    device_index: b"Device Id",
+    address: b"Addr",
+    allocation_bytes: b"Bytes",
+    total_allocated: b"Total Allocated",
+    total_reserved: b"Total Reserved",
     // The rest are JAX's.
     correlation_id: b"correlation_id",
     device_id: b"device_id",
@@ -105,13 +112,19 @@ impl<'a> Event<'a> {
             (b"X", b"cpu_op" | b"Operator") if !is_annotation() => Kind::Op,
             (b"X", b"cpu_op" | b"Operator" | b"user_annotation") => Kind::Annotation,
             (b"X", b"python_function") => Kind::Python,
+            (b"i", _) if matches!(self.head.name.bare(), b"[memory]" | b"[OutOfMemory]") => Kind::Memory,
             _ => return None,
         })
     }
 
+    /// In nanoseconds.
+    pub fn start(&self) -> Option<i64> {
+        self.head.ts.scaled(3).filter(|start| start.unsigned_abs() < 1 << 62)
+    }
+
     /// Its start and its end in nanoseconds, which may be reversed.
     pub fn times(&self) -> Option<(i64, i64)> {
-        let start = self.head.ts.scaled(3).filter(|start| start.unsigned_abs() < 1 << 62)?;
+        let start = self.start()?;
         Some((start, start.checked_add(self.head.dur.scaled(3)?)?))
     }
 

@@ -5,6 +5,7 @@ use kerntap_trace::{Correlation, Device, Job, Note, Place, TextId, ThreadId, api
 
 use super::describe::describe;
 use super::event::{Event, Kind, id};
+use super::memory::MemoryEvent;
 use super::origins::{Scope, What};
 use super::stacks::{Frame, StackId, Stacks};
 use crate::import::UNKNOWN_BYTES;
@@ -43,6 +44,7 @@ pub struct Events {
     pub calls: Vec<Named>,
     pub annotations: Vec<Named>,
     pub scopes: Vec<Scope>,
+    pub memory: Vec<MemoryEvent>,
 }
 
 #[derive(Default)]
@@ -71,7 +73,7 @@ pub struct Gathered {
 
 impl Gathered {
     pub fn is_empty(&self) -> bool {
-        let Events { executions, calls, annotations, scopes } = &self.events;
+        let Events { executions, calls, annotations, scopes, .. } = &self.events;
         executions.is_empty() && calls.is_empty() && annotations.is_empty() && scopes.is_empty()
     }
 
@@ -125,6 +127,7 @@ impl Gathered {
                 Job::Copy { direction, from, to, bytes: bytes() }
             }
             Kind::Memset => Job::Memset { bytes: bytes() },
+            Kind::Memory => return self.events.memory.extend(MemoryEvent::read(event)),
             Kind::Metadata => return self.add_name(&name, event),
             _ => return self.add_host_event(kind, &name, correlation, event),
         };

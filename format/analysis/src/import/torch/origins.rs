@@ -11,6 +11,7 @@ use crate::import::texts::Texts;
 use crate::ops::{OpClass, OpShape};
 
 /// Something that a thread was inside of for a time.
+#[derive(Clone, Copy)]
 pub struct Scope {
     pub start: i64,
     pub end: i64,
@@ -65,6 +66,27 @@ impl Thread {
     fn stack(&self) -> StackId {
         self.frames.last().map(|(_, stack, _)| *stack).or(self.ops.last().map(|op| op.stack)).unwrap_or_default()
     }
+
+    fn backward(&self) -> Option<Backward> {
+        self.ops.last().and_then(|op| op.backward)
+    }
+
+    /// The stack that work is booked to. In a backward pass, it is that of the forward op.
+    fn booked_stack(&self) -> StackId {
+        // Under activation checkpointing a module runs inside the backward pass, and has its own work.
+        let recomputes = |backward: &Backward| self.frames.last().is_some_and(|(.., at)| *at > backward.since);
+        let forward = self.backward().filter(|backward| !recomputes(backward)).and_then(|backward| backward.forward);
+        forward.map_or(self.stack(), |(_, stack)| stack)
+    }
+}
+
+/// What a thread was inside of when it allocated or freed a block.
+#[derive(Default)]
+pub struct Position {
+    /// In a backward pass, that of the forward op.
+    pub stack: StackId,
+    pub is_backward: bool,
+    pub is_in_module: bool,
 }
 
 pub struct Origins<'a> {
@@ -118,7 +140,7 @@ impl<'a> Origins<'a> {
             }
             What::Op { description, sequence, is_backward, stack } => {
                 let stack = if stack == StackId::default() { thread.stack() } else { stack };
-                let mut backward = thread.ops.last().and_then(|outer| outer.backward);
+                let mut backward = thread.backward();
                 if is_backward {
                     let again = |number| Some((thread.last_forward?.0, self.recomputed.get(&(id, number)).copied()?));
                     let find = |number| backward.and_then(|_| again(number)).or(self.forward.get(&number).copied());
@@ -153,18 +175,27 @@ impl<'a> Origins<'a> {
         Some(self.stacks.site(thread.frames.last()?.1, None, send))
     }
 
+    /// Times must not go back.
+    pub fn position_at(&mut self, time: i64, id: ThreadId) -> Position {
+        self.advance(time);
+        let Some(thread) = self.threads.get_mut(&id) else { return Position::default() };
+        thread.close(|ended| ended < time);
+        Position {
+            stack: thread.booked_stack(),
+            is_backward: thread.backward().is_some(),
+            is_in_module: thread.frames.last().is_some_and(|(.., entered)| *entered > i64::MIN),
+        }
+    }
+
     /// Times must not go back. `launches` says whether the call has work on the GPU.
     pub fn at(&mut self, time: i64, id: ThreadId, launches: bool, send: &mut impl FnMut(Record)) -> Origin {
         self.advance(time);
         let Some(thread) = self.threads.get_mut(&id) else { return Origin::default() };
         thread.close(|ended| ended < time);
-        let backward = thread.ops.last().and_then(|op| op.backward);
-        // Under activation checkpointing a module runs inside the backward pass, and has its own work.
-        let recomputes = |backward: &Backward| thread.frames.last().is_some_and(|(.., at)| *at > backward.since);
-        let forward = backward.filter(|backward| !recomputes(backward)).and_then(|backward| backward.forward);
+        let backward = thread.backward();
         let forward_thread =
             backward.map(|backward| backward.forward.map(|(thread, _)| thread).or(self.forward_thread).unwrap_or(id));
-        let mut site = self.stacks.site(forward.map_or(thread.stack(), |(_, stack)| stack), forward_thread, send);
+        let mut site = self.stacks.site(thread.booked_stack(), forward_thread, send);
 
         let mut class = |op: &OpenOp| {
             let parse = || OpShape::parse(str::from_utf8(self.texts.get(op.description)).ok()?);

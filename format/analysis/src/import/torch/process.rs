@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 use kerntap_trace::{Correlation, Job, Nanos, Place, SourceId, TextId};
 
 use super::gather::{Events, Gathered};
+use super::memory::SentMemory;
 use super::origins::What;
 use super::stacks::{Frame, Stacks};
 use crate::import::texts::Texts;
@@ -38,6 +39,7 @@ impl Cycle {
     pub fn new(path: &Path, events: &Events, file: &Gathered) -> Self {
         let times = events.calls.iter().chain(&events.annotations).map(|named| (named.start, named.end));
         let times = times.chain(events.executions.iter().filter_map(|execution| execution.times));
+        let times = times.chain(events.memory.iter().map(|event| (event.time, event.time)));
         let extent = times.reduce(|all, one| (all.0.min(one.0), all.1.max(one.1))).unwrap_or_default();
         let hasher = foldhash::quality::FixedState::default();
         let calls = events.calls.iter().map(|call| hasher.hash_one((call.start, call.end, call.correlation)));
@@ -77,12 +79,13 @@ pub struct ImportedProcess {
     pub stacks: Stacks,
     pub works: Interner<(Job, Place)>,
     pub devices: HashSet<u32>,
+    pub memory: SentMemory,
 }
 
 impl ImportedProcess {
     pub fn new() -> Self {
-        let (cycles, texts, stacks, works, devices) = Default::default();
-        Self { source: SourceId::fresh(), cycles, texts, stacks, works, devices }
+        let (cycles, texts, stacks, works, devices, memory) = Default::default();
+        Self { source: SourceId::fresh(), cycles, texts, stacks, works, devices, memory }
     }
 
     /// Converts a cycle's times to the process's clock.

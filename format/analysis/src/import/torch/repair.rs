@@ -19,10 +19,12 @@ pub fn forget_zero_times(events: &mut Events) -> usize {
     for execution in &mut events.executions {
         execution.times.take_if(|(start, _)| *start <= 0);
     }
-    let before = events.calls.len() + events.annotations.len();
+    let count = |events: &Events| events.calls.len() + events.annotations.len() + events.memory.len();
+    let before = count(events);
+    events.memory.retain(|event| event.time > 0);
     events.calls.retain(|call| call.start > 0);
     events.annotations.retain(|range| range.start > 0);
-    before - events.calls.len() - events.annotations.len()
+    before - count(events)
 }
 
 /// The calls that launch one kernel, in CUDA or in HIP.

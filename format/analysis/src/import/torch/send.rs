@@ -12,6 +12,7 @@ use super::gather::{Events, Gathered, Named};
 use super::origins::Origins;
 use super::process::{Cycle, Identity, ImportedProcess};
 use super::repair::unlisted_device;
+use super::requesters::with_requesters;
 use super::stacks::{Frame, StackId};
 use crate::import::{ImportExtras, Sink};
 
@@ -37,8 +38,8 @@ pub fn send(
     let is_earliest = process.cycles.iter().all(|other| process.clock(other)(other.extent.0) > clock(first));
     let base_time = cycle.base_time.or(process.cycles.iter().find_map(|other| other.base_time));
     process.cycles.push(cycle);
-    let ImportedProcess { texts, stacks, works, devices, .. } = process;
-    let Events { executions, mut calls, mut annotations, scopes } = events;
+    let ImportedProcess { texts, stacks, works, devices, memory: sent_memory, .. } = process;
+    let Events { executions, mut calls, mut annotations, scopes, memory } = events;
 
     let send = &mut |record| (sink.record)(source, record);
     if is_earliest {
@@ -67,12 +68,19 @@ pub fn send(
     }
     let loader_frame =
         Frame::Function { file: texts.id(b"torch/utils/data/dataloader.py"), function: texts.id(b"__next__"), line: 0 };
+    let optimizer_frame =
+        Frame::Function { file: texts.id(b"torch/optim/optimizer.py"), function: texts.id(b"step"), line: 0 };
     let thread_names = file.thread_names.iter().filter(|((owner, _), _)| *owner == pid);
     let thread_names: Vec<_> =
         thread_names.map(|((_, thread), name)| (*thread, texts.id(file.texts.get(*name)))).collect();
     texts.records(sent_texts).for_each(&mut *send);
     for (thread, name) in thread_names {
         send(Record::ThreadName(ThreadName { thread, name, from_nvtx: false }));
+    }
+
+    if !memory.is_empty() {
+        let memory = with_requesters(memory, &scopes, &annotations, optimizer_frame, stacks, texts, send);
+        sent_memory.send(&memory, clock, clock(last), send);
     }
 
     annotations.sort_by_key(|range| (range.start, Reverse(range.end)));

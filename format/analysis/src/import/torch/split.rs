@@ -47,6 +47,9 @@ pub fn split(events: Events, first_pid: u32) -> Split {
     for scope in events.scopes.into_iter().filter(|scope| pids.contains(&scope.pid)) {
         processes.entry(scope.pid).or_default().scopes.push(scope);
     }
+    for event in events.memory.into_iter().filter(|event| pids.contains(&event.pid)) {
+        processes.entry(event.pid).or_default().memory.push(event);
+    }
     Split { processes, guessed }
 }
 

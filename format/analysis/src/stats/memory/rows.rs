@@ -33,7 +33,11 @@ pub struct MemoryStats<'a> {
 impl MemoryStats<'_> {
     /// What stands in place of a layer in the row that has no blocks.
     pub fn untracked_name(&self) -> Option<&'static str> {
-        self.blocks.is_none().then_some(if self.process.is_attached { "(before attach)" } else { "(not tracked)" })
+        self.blocks.is_none().then_some(match self.process {
+            Process { is_imported: true, .. } => "(before profiling)",
+            Process { is_attached: true, .. } => "(before attach)",
+            _ => "(not tracked)",
+        })
     }
 }
 
