@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use kerntap_analysis::diff::{Basis, Change, Comparison, Figure, Side, Verdict};
+use kerntap_analysis::diff::{Basis, Change, Comparison, Figure, MemoryChange, MemoryComparison, Side, Verdict};
 use kerntap_analysis::{Note, RecordingMode, stats};
 use serde_json::json;
 
@@ -22,6 +22,7 @@ pub enum View {
     Steps,
     Classes,
     Host,
+    Memory,
 }
 
 pub struct Request<'a> {
@@ -105,6 +106,33 @@ fn steps<'a>(comparison: &Comparison, on_screen: bool) -> Table<'a> {
     }
 }
 
+fn memory<'a>(MemoryComparison { peak, parts }: MemoryComparison) -> Table<'a> {
+    let bytes = |bytes: Option<u64>| bytes.map_or(Cell::Unknown("unknown"), Cell::Bytes);
+    table! {
+        for change in [peak].into_iter().chain(parts);
+        part "Memory" => Cell::Whole(change.part),
+        before_bytes "Before" => bytes(change.bytes[0]),
+        after_bytes "After" => bytes(change.bytes[1]),
+        change_bytes "Change" => change.change_bytes().map_or(Cell::Null, Cell::ByteShift),
+        change_percent "By" => change.change_percent().map_or(Cell::Null, Cell::Growth),
+    }
+}
+
+/// One sentence about the peak of GPU memory, unless neither side has one.
+fn peak_sentence(peak: MemoryChange) -> Option<String> {
+    let [before, after] = peak.bytes.map(|bytes| bytes.map_or("unknown".to_owned(), units::bytes));
+    let outcome = match (peak.bytes, peak.change_bytes()) {
+        ([None, None], _) => return None,
+        (_, None) => "only one side has memory records".to_owned(),
+        (_, Some(0)) => "the same".to_owned(),
+        (_, Some(change)) => {
+            let share = peak.change_percent().map(|percent| format!(" ({})", units::growth(percent)));
+            units::byte_shift(change) + &share.unwrap_or_default()
+        }
+    };
+    Some(format!("Peak memory {before} → {after}: {outcome}"))
+}
+
 fn keep<T>(mut rows: Vec<(T, Change)>, only_changes: bool) -> Vec<(T, Change)> {
     rows.retain(|(_, change)| !only_changes || change.verdict().is_change());
     rows
@@ -117,6 +145,7 @@ fn table_of<'a>(comparison: &'a Comparison, view: View) -> Table<'a> {
         View::Steps => steps(comparison, false),
         View::Classes => classes(comparison),
         View::Host => host(comparison, false),
+        View::Memory => memory(comparison.memory()),
     }
 }
 
@@ -184,6 +213,9 @@ fn write_text(comparison: &Comparison, request: &Request, page: &mut Page) -> io
     heading_lines(comparison, request).iter().try_for_each(|line| page.line(line, 8))?;
     page.paragraph(&inert(&conclusion(comparison)))?;
     if request.view == View::Summary {
+        if let Some(sentence) = peak_sentence(comparison.memory().peak) {
+            page.line(&sentence, 0)?;
+        }
         let top = request.top.or(Some(SCREEN_ROWS));
         page.table(steps(comparison, true), None)?;
         // A wait that only moved from one layer to another explains nothing.
@@ -209,10 +241,12 @@ fn write_json(comparison: &Comparison, request: &Request, out: &mut dyn Write) -
         View::Steps => "steps",
         View::Classes => "classes",
         View::Host => "host",
+        View::Memory => "memory",
     };
     json::open(view, out)?;
     let health = comparison.health();
     json::member("health", &health::json(&health, &notes(comparison, request.view)), out)?;
+    let peak = comparison.memory().peak;
     let whole = changes! {
         for ((), change) in [((), comparison.whole())];
         basis "" => Cell::Whole(match comparison.basis() {
@@ -223,6 +257,9 @@ fn write_json(comparison: &Comparison, request: &Request, out: &mut dyn Write) -
         before_steps "" => Cell::Count(comparison.sides[0].steps() as u64),
         after_steps "" => Cell::Count(comparison.sides[1].steps() as u64),
         estimated "" => Cell::Bool(health.mode == Some(RecordingMode::Sample)),
+        before_peak_bytes "" => peak.bytes[0].map_or(Cell::Null, Cell::Bytes),
+        after_peak_bytes "" => peak.bytes[1].map_or(Cell::Null, Cell::Bytes),
+        change_peak_bytes "" => peak.change_bytes().map_or(Cell::Null, Cell::ByteShift),
     };
     let keys = whole.columns.iter().map(|column| column.key.to_owned());
     let totals: serde_json::Map<_, _> = keys.zip(whole.rows.flatten().map(|cell| json!(cell))).collect();
@@ -233,6 +270,7 @@ fn write_json(comparison: &Comparison, request: &Request, out: &mut dyn Write) -
         json::rows("steps", steps(comparison, false), None, out)?;
         json::rows("classes", classes(comparison), None, out)?;
         json::rows("host", host(comparison, false), None, out)?;
+        json::rows("memory", memory(comparison.memory()), None, out)?;
     }
     writeln!(out, "}}")
 }

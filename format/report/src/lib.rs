@@ -5,6 +5,7 @@
 
 mod escape;
 mod lanes;
+mod memory_bands;
 mod names;
 mod table;
 

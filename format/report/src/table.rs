@@ -25,6 +25,8 @@ pub enum Cell<'a> {
     /// A difference, in percent.
     Growth(f64),
     Bytes(u64),
+    /// A difference of sizes, in bytes.
+    ByteShift(i64),
     Percent(f64),
     /// How far an estimate may be out either way, in percent.
     Error(f64),

@@ -29,6 +29,7 @@ pub struct Arguments {
         ("steps", "The step's compute, communication, copies and idle time", View::Steps),
         ("classes", "Every module class", View::Classes),
         ("host", "How long the GPU waits for the host, by layer and cause", View::Host),
+        ("memory", "The peak of GPU memory, and its categories", View::Memory),
     ]))]
     view: View,
     /// How to show it

@@ -64,7 +64,7 @@ fn report(selection: &Selection, look @ (format, width): Look) {
     let [before, after] =
         [&Filter::default(), &selection.filter].map(|filter| Selection::new(selection.profile, filter));
     let comparison = Comparison::new(&before, &after);
-    for view in [diff::View::Summary, diff::View::Kernels, diff::View::Layers, diff::View::Steps] {
+    for view in [diff::View::Summary, diff::View::Kernels, diff::View::Layers, diff::View::Steps, diff::View::Memory] {
         let (request, mut out) = (diff::Request { view, format, top: None, width, sources: ["a", "b"] }, Vec::new());
         diff::write(&comparison, &request, &mut out).unwrap();
         check(&out, format);

@@ -2,6 +2,7 @@
 
 mod change;
 mod host;
+mod memory;
 mod side;
 
 use std::collections::BTreeSet;
@@ -10,6 +11,7 @@ use std::hash::Hash;
 use foldhash::HashMap;
 
 pub use self::change::{Change, Verdict};
+pub use self::memory::{MemoryChange, MemoryComparison};
 pub use self::side::{Figure, Side};
 
 use crate::{Cause, Health, KernelName, Layer, Note, NoteId, RecordingMode, Selection, Split, stats};
@@ -111,6 +113,10 @@ impl<'a> Comparison<'a> {
             ("idle", self.part(false, true, |split| split.idle_ns)),
         ];
         parts.into_iter().filter_map(|(name, change)| Some((name, change?))).collect()
+    }
+
+    pub fn memory(&self) -> MemoryComparison {
+        MemoryComparison::new(self.sides.each_ref().map(|side| side.selection))
     }
 
     /// Changes first, and the largest first among them, as in the other lists.

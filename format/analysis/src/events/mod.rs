@@ -2,11 +2,13 @@
 
 mod event;
 mod launches;
+mod memory;
 mod process_events;
 mod totals;
 
 pub use self::event::{Annotation, ApiCall, Execution, Step};
 pub use self::launches::{Launch, launches};
+pub use self::memory::MemorySample;
 pub use self::process_events::{ProcessEvents, events_by_process};
 pub use self::totals::{Kind, RangeTotals, Totals};
 

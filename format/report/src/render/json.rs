@@ -66,7 +66,7 @@ impl Serialize for Cell<'_> {
             Self::NoTime => serializer.serialize_u64(0),
             Self::Bool(value) => serializer.serialize_bool(*value),
             Self::Count(n) | Self::Id(n) | Self::Nanos(n) | Self::Bytes(n) => serializer.serialize_u64(*n),
-            Self::Shift(nanos) => serializer.serialize_i64(*nanos),
+            Self::Shift(n) | Self::ByteShift(n) => serializer.serialize_i64(*n),
             Self::Percent(percent) | Self::Error(percent) | Self::Growth(percent) => {
                 serializer.serialize_f64((percent * 100.0).round() / 100.0)
             }

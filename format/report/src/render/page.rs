@@ -120,6 +120,7 @@ pub fn show(cell: &Cell, column: &Column) -> String {
         Cell::Nanos(time) if column.key == "start_ns" => units::instant(*time),
         Cell::Nanos(time) => units::time(*time),
         Cell::Shift(time) => units::shift(*time),
+        Cell::ByteShift(bytes) => units::byte_shift(*bytes),
         Cell::Growth(percent) => units::growth(*percent),
         Cell::Bytes(bytes) => units::bytes(*bytes),
         Cell::Percent(percent) => units::percent(*percent),

@@ -22,6 +22,10 @@ pub fn instant(nanos: u64) -> String {
     format!("{}.{:06} s", nanos / 1_000_000_000, nanos % 1_000_000_000 / 1000)
 }
 
+pub fn byte_shift(change: i64) -> String {
+    format!("{}{}", if change < 0 { "-" } else { "+" }, bytes(change.unsigned_abs()))
+}
+
 pub fn error(percent: f64) -> String {
     format!("±{:.0}%", percent.ceil())
 }

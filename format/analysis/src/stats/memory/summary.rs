@@ -150,6 +150,11 @@ impl<'a> MemorySummary<'a> {
         }
     }
 
+    /// Whether the row is a part of `peak_bytes`.
+    pub fn includes(&self, row: &super::MemoryStats) -> bool {
+        std::ptr::eq(row.process, self.process) && row.device == self.device && row.holder.allocator == self.allocator
+    }
+
     /// What all leaks had gained by the end.
     pub fn leaked_bytes(&self) -> u64 {
         self.leaks.iter().map(|leak| leak.total_bytes).fold(0, u64::saturating_add)

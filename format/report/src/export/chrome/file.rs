@@ -66,9 +66,9 @@ impl<'a> TraceFile<'a> {
     pub fn new(out: &'a mut dyn Write, processes: &[ProcessEvents<'a>], progress: Progress<'a>) -> Self {
         let (mut gpus, mut pids) = (Gpus::default(), HashSet::default());
         for process_events in processes {
-            pids.extend(
-                process_events.devices().into_iter().map(|ordinal| gpus.number(process_events.process, ordinal)),
-            );
+            let ordinals =
+                process_events.devices().into_iter().chain(process_events.memory().map(|(ordinal, _)| ordinal));
+            pids.extend(ordinals.map(|ordinal| gpus.number(process_events.process, ordinal)));
         }
         let (tracks, made_up) = (HashSet::default(), FIRST_MADE_UP);
         Self { out, progress, gpus, separator: "\n", pids, tracks, made_up, correlation_base: 0, last_correlation: 0 }

@@ -1,6 +1,6 @@
-//! The GPUs' tracks: work on its streams with its layers above it, steps, and utilization.
+//! The GPUs' tracks: work on its streams with its layers above it, steps, utilization and memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use foldhash::HashMap;
@@ -9,6 +9,7 @@ use kerntap_analysis::{CopyDirection, GpuOpKind, LaunchDesc, LayerId, Memory, Pr
 use serde_json::json;
 
 use super::file::{Arg, TraceFile, Track, quoted, without_nulls};
+use super::memory;
 use crate::lanes::Lanes;
 use crate::names;
 
@@ -58,7 +59,8 @@ pub fn write<'a>(process_events: ProcessEvents<'a>, warning: &str, file: &mut Tr
     let ProcessEvents { profile, process, .. } = process_events;
     let owner = process.rank.map_or_else(|| format!("pid {}", process.pid), |rank| format!("rank {rank}"));
     let estimated = if process.is_sampled { " (estimated times)" } else { "" };
-    for ordinal in process_events.devices() {
+    let (busy, samples) = (process_events.devices(), BTreeMap::from_iter(process_events.memory()));
+    for ordinal in BTreeSet::from_iter(busy.iter().chain(samples.keys()).copied()) {
         let pid = file.gpus.number(process, ordinal);
         let device = process.device(ordinal);
         let name = format!(
@@ -66,7 +68,12 @@ pub fn write<'a>(process_events: ProcessEvents<'a>, warning: &str, file: &mut Tr
             device.map(|device| &device.name[..]).filter(|name| !name.is_empty()).unwrap_or("GPU")
         );
         file.name_process(pid, &name, &format!("GPU {pid}"), GPU_ORDER.saturating_add(pid))?;
-        write_steps(process_events, pid, &owner, file)?;
+        if busy.contains(&ordinal) {
+            write_steps(process_events, pid, &owner, file)?;
+        }
+        if let Some(samples) = samples.get(&ordinal) {
+            memory::write(samples, pid, &owner, file)?;
+        }
     }
     write_utilization(process_events, file)?;
 

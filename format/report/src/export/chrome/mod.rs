@@ -3,6 +3,7 @@
 mod file;
 mod gpu;
 mod host;
+mod memory;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

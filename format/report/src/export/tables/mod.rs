@@ -72,6 +72,12 @@ pub static TABLES: &[Export] = &[
     ),
     own("api_calls", own::api_calls, "name:text thread correlation step start_ns duration_ns"),
     own("nvtx", own::nvtx, "name:text domain:text kind:text thread start_ns duration_ns"),
+    own(
+        "memory_levels",
+        own::memory_levels,
+        "device start_ns parameters_bytes gradients_bytes optimizer_state_bytes activations_bytes other_bytes \
+         cached_bytes other_libraries_bytes",
+    ),
     view(
         "kernels",
         "name:text mangled:text calls total_ns error_percent:real min_ns median_ns max_ns tensor_cores:text \
@@ -103,6 +109,10 @@ pub static TABLES: &[Export] = &[
         "name:text model:text layer:text sampled_ns tensor_percent:real dram_percent:real blended:bool bound:text",
     ),
     view("metrics", "name:text model:text layer:text metric:text value:real unit:text invocations calls"),
+    view(
+        "memory",
+        "device model:text layer:text file:text line category:text bytes blocks growth_bytes allocator:text block_bytes",
+    ),
 ];
 
 impl Export {
@@ -151,7 +161,7 @@ fn value<'a>(cell: &'a Cell, kind: Type) -> Value<'a> {
         Cell::Count(n) | Cell::Id(n) | Cell::Nanos(n) | Cell::Bytes(n) => Value::Integer(signed(*n)),
         Cell::Percent(x) | Cell::Error(x) | Cell::Mean(x) | Cell::Rate(x) | Cell::Metric(x, _) => Value::Real(*x),
         Cell::NoTime => Value::Integer(0),
-        Cell::Shift(ns) => Value::Integer(*ns),
+        Cell::Shift(n) | Cell::ByteShift(n) => Value::Integer(*n),
         Cell::Growth(percent) => Value::Real(*percent),
         Cell::Text(text) => Value::Text(text),
         Cell::Shown(text, _) | Cell::File(text) | Cell::Whole(text) => Value::Text(text),

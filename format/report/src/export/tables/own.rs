@@ -1,7 +1,7 @@
 //! The tables that are no view: of one process, and of its events.
 
-use kerntap_analysis::events::{ProcessEvents, events_by_process};
-use kerntap_analysis::{GpuOpKind, Memory, RecordingMode, Selection, Span, command_line, stats};
+use kerntap_analysis::events::{MemorySample, ProcessEvents, events_by_process};
+use kerntap_analysis::{GpuOpKind, Memory, MemoryCategory, RecordingMode, Selection, Span, command_line, stats};
 
 use crate::export::{self, SCHEMA};
 use crate::names;
@@ -113,5 +113,23 @@ pub fn nvtx<'a>(one: &'a Selection) -> Table<'a> {
         thread "" => Cell::Id(it.thread.into()),
         start_ns "" => Cell::Nanos(it.span.start),
         duration_ns "" => Cell::nanos((!it.is_mark).then(|| it.span.duration())),
+    }
+}
+
+pub fn memory_levels<'a>(one: &'a Selection) -> Table<'a> {
+    let gpus = events_by_process(one).flat_map(ProcessEvents::memory);
+    let samples = gpus.flat_map(|(device, samples)| samples.into_iter().map(move |sample| (device, sample)));
+    let tensors = |sample: MemorySample, category: MemoryCategory| Cell::Bytes(sample.tensors[category as usize]);
+    table! {
+        for (device, it) in samples;
+        device "" => Cell::Id(device.into()),
+        start_ns "" => Cell::Nanos(it.time),
+        parameters_bytes "" => tensors(it, MemoryCategory::Parameters),
+        gradients_bytes "" => tensors(it, MemoryCategory::Gradients),
+        optimizer_state_bytes "" => tensors(it, MemoryCategory::OptimizerState),
+        activations_bytes "" => tensors(it, MemoryCategory::Activations),
+        other_bytes "" => tensors(it, MemoryCategory::Other),
+        cached_bytes "" => it.cached_bytes.map_or(Cell::Null, Cell::Bytes),
+        other_libraries_bytes "" => it.driver_bytes.map_or(Cell::Null, Cell::Bytes),
     }
 }
