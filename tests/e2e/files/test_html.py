@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from foreign_files import torch_trace, write
 from harness import MILLISECOND, TEN_KERNELS, TIMEOUT, need, python
 from interpreters import place
 from playwright.sync_api import expect, sync_playwright
@@ -12,6 +13,7 @@ from test_counter_views import GENERATOR
 from test_jetson import ORIN, program
 from test_report import HOSTILE
 from toolchain import ROOT
+from torch_memory_files import training_with_memory
 
 expect.set_options(timeout=20_000)
 
@@ -337,3 +339,70 @@ def test_a_blank_of_the_gpu_says_what_the_host_was_doing(show, kerntap, write_pr
     expect(fact(page, "Line")).to_have_text(f"train.py:{line} in forward")
     fact(page, "Layer").get_by_role("button", name="1").click()
     expect(page.locator("#tables .opened td").nth(2)).to_have_text(str(line))
+
+
+def memory_pixels(page, name):
+    """The columns of the timeline's canvas that have a colour of the style sheet."""
+    script = """async (canvas, name) => {
+        await new Promise(resolve => requestAnimationFrame(() => requestAnimationFrame(resolve)));
+        const wanted = parseInt(getComputedStyle(canvas).getPropertyValue(name).slice(1), 16);
+        const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+        copy.drawImage(canvas, 0, 0);
+        const { data, width } = copy.getImageData(0, 60, canvas.width, 86);
+        const columns = new Set();
+        for (let at = 0; at < data.length; at += 4)
+            if (((data[at] << 16) | (data[at + 1] << 8) | data[at + 2]) === wanted) columns.add((at / 4) % width);
+        return [...columns].sort((a, b) => a - b);
+    }"""
+    return page.locator("#timeline canvas").evaluate(script, name)
+
+
+def test_memory_is_drawn_on_the_timelines_axis_with_its_peak_and_failures(show, kerntap):
+    write(kerntap, training_with_memory(fails=True))
+    page = show("trace.json")
+    canvas = page.locator("#timeline canvas")
+    for name in ["Gradients", "Optimizer state", "Activations", "Cached by PyTorch", "Out of memory"]:
+        expect(page.locator("#timeline .legend").last).to_contain_text(name)
+    canvas.press("0")
+    (start, width), pixels = window(page), canvas.bounding_box()["width"] - 160
+
+    def x(microseconds):
+        """The file's first event is at 2,000 µs."""
+        return 160 + ((microseconds - 2000) * 1000 - start) / width * pixels
+
+    assert memory_pixels(page, "--failure")[0] == pytest.approx(x(5530), abs=2)
+    activations = memory_pixels(page, "--memory-activations")
+    assert (activations[0], activations[-1]) == pytest.approx((x(2472), x(5655)), abs=2)
+    for microseconds, text in [
+        (3560, "Activations 40.0 MB"),
+        (5612, "The peak of tensors: 169 MB"),
+        (5530, "a request for 900 MB failed in Net, net.py:20"),
+    ]:
+        canvas.hover(position={"x": x(microseconds), "y": 100})
+        expect(page.locator("#tip")).to_contain_text(text)
+
+    canvas.press("w")
+    canvas.press("d")
+    canvas.press("d")
+    start, width = window(page)
+    assert memory_pixels(page, "--failure")[0] == pytest.approx(x(5530), abs=2)
+
+
+def test_the_peak_has_a_flame_graph_by_category(show, kerntap):
+    write(kerntap, training_with_memory())
+    section = show("trace.json").locator("#memory")
+    expect(section.locator(".frame.category")).to_have_text(
+        ["(before profiling)100 MB", "Activations45.0 MB", "Optimizer state16.0 MB", "Gradients8.00 MB"]
+    )
+    section.locator(".frame.category", has_text="Activations").click()
+    expect(section.locator(".frame.layer")).to_have_text(["Net45.0 MB", "Linear_045.0 MB"])
+    section.get_by_role("button", name="Lines", exact=True).click()
+    expect(section.locator(".frame.file").first).to_have_text("net.py45.0 MB")
+
+
+def test_a_trace_without_memory_records_shows_no_memory(show, kerntap):
+    write(kerntap, torch_trace())
+    page = show("trace.json")
+    expect(page.locator("#memory")).to_be_hidden()
+    expect(page.locator("nav [href='#memory']")).to_be_hidden()
+    expect(page.locator("#timeline .legend")).to_have_count(1)

@@ -13,7 +13,7 @@ use crate::escape::inert;
 /// Of all processes. Beyond it, the chart has every second step, or every third, and so on.
 const MAX_STEPS: usize = 100_000;
 /// The smaller ones, each far below a pixel, are left out.
-const MAX_LEAVES: usize = 50_000;
+pub const MAX_LEAVES: usize = 50_000;
 const STALL_BARS: usize = 12;
 
 pub fn steps(selection: &Selection) -> Value {
@@ -46,7 +46,7 @@ pub fn flame(all: &Selection, texts: &mut Texts) -> Value {
 }
 
 /// From the root down, each layer's own part of the path.
-fn components(profile: &Profile, id: LayerId) -> Vec<&str> {
+pub fn components(profile: &Profile, id: LayerId) -> Vec<&str> {
     let layers = profile.lineage(id).map(|id| profile.layer(id));
     let names = layers.map(|layer| match layer.parent.map_or("", |parent| &profile.layer(parent).path) {
         "" => layer.label(),

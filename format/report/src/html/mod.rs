@@ -3,6 +3,7 @@
 mod charts;
 mod descriptions;
 mod events;
+mod memory;
 mod overview;
 mod pack;
 mod tables;
@@ -42,7 +43,10 @@ const MODULES: &[&str] = &[
     include_str!("page/steps.js"),
     include_str!("page/flame-tree.js"),
     include_str!("page/flame.js"),
+    include_str!("page/memory-bands.js"),
+    include_str!("page/memory-flame.js"),
     include_str!("page/events.js"),
+    include_str!("page/timeline-memory.js"),
     include_str!("page/timeline-paint.js"),
     include_str!("page/timeline-details.js"),
     include_str!("page/timeline.js"),
@@ -63,6 +67,7 @@ pub fn write(selection: &Selection, source: &str, out: &mut dyn Write) -> io::Re
         "host": tables::host(selection, &mut texts),
         "steps": charts::steps(selection),
         "flame": charts::flame(selection, &mut texts),
+        "memory": memory::peak(selection, &mut texts),
         "stalls": charts::stalls(selection),
         "roofs": charts::roofs(selection),
         "texts": texts.into_list(),

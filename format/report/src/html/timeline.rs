@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::descriptions::{Thing, describe};
 use super::events::{Columns, Event, lay_out};
+use super::memory;
 use super::overview::place;
 use super::pack::pack;
 use super::texts::Texts;
@@ -32,6 +33,7 @@ const MIN_HOST_EVENTS: usize = 200;
 pub fn blocks(selection: &Selection, room: usize) -> io::Result<[String; 2]> {
     let mut starts = Vec::new();
     let whole = extent(selection, &mut starts);
+    let memory = memory::over_time(selection);
     let mut kept = starts.len().min(MAX_EVENTS);
     loop {
         let until = (kept < starts.len()).then(|| *starts.select_nth_unstable(kept).1);
@@ -43,7 +45,7 @@ pub fn blocks(selection: &Selection, room: usize) -> io::Result<[String; 2]> {
         }
         builder.add_dla();
         let crowding = builder.descriptions.len() as f64 / MAX_DESCRIPTIONS as f64;
-        let blocks = builder.finish()?;
+        let blocks = builder.finish(&memory)?;
         let excess = crowding.max((blocks[0].len() + blocks[1].len()) as f64 / room.max(1) as f64);
         if excess <= 1.0 || kept == 0 {
             return Ok(blocks);
@@ -63,6 +65,14 @@ fn extent(selection: &Selection, starts: &mut Vec<u64>) -> Span {
         for span in spans.chain(process_events.steps().filter_map(|step| step.gpu)).chain(ranges) {
             whole = Span { start: whole.start.min(span.start), end: whole.end.max(span.end) };
             starts.push(span.start);
+        }
+    }
+    // The peak or a failure may come before the first CUDA call, or after the last.
+    if is_whole && !selection.filter.narrows_work() {
+        for gpu in stats::memory_by_gpu(selection) {
+            for time in gpu.failures.iter().map(|failure| failure.time).chain(gpu.peak_time) {
+                whole = Span { start: whole.start.min(time), end: whole.end.max(time) };
+            }
         }
     }
     whole.start = whole.start.min(whole.end);
@@ -264,10 +274,10 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn finish(self) -> io::Result<[String; 2]> {
+    fn finish(self, memory: &[Value]) -> io::Result<[String; 2]> {
         let mut tracks = json!({
             "start": self.whole.start, "end": self.whole.end, "until": self.until, "tooDeep": self.too_deep,
-            "omittedWaitNs": self.omitted_wait_ns,
+            "omittedWaitNs": self.omitted_wait_ns, "memory": memory,
         });
         // `json!` would copy these.
         tracks["tracks"] = self.tracks.into();

@@ -13,7 +13,7 @@ import { byId } from "./dom.js";
  * @property {boolean} isCut There were more rows.
  * @property {() => Record<string, Cell>[]} rows
  */
-/** @typedef {{overview: any, views: View[], host: View | null, steps: any, flame: any, stalls: any, roofs: any, texts: string[]}} Report */
+/** @typedef {{overview: any, views: View[], host: View | null, steps: any, flame: any, memory: any, stalls: any, roofs: any, texts: string[]}} Report */
 
 /** @type {(text: string) => Uint8Array} */
 function fromBase64(text) {

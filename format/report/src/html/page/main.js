@@ -4,6 +4,7 @@ import { readReport } from "./data.js";
 import { byId, hideTip } from "./dom.js";
 import { Events } from "./events.js";
 import { showFlame } from "./flame.js";
+import { showMemoryFlame } from "./memory-flame.js";
 import { showOverview } from "./overview.js";
 import { showRoofline } from "./roofline.js";
 import { showStalls } from "./stalls.js";
@@ -27,6 +28,7 @@ async function buildPage() {
     timeline.canvas.focus();
   });
   showFlame(report);
+  showMemoryFlame(report);
   const reveal = showTables(report);
   showStalls(report);
   showRoofline(report, reveal);

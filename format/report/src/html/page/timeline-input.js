@@ -4,6 +4,7 @@ import { viewOf } from "./data.js";
 import { button, byId, fill, h, heading, hideTip, legend, noteBox, showTip } from "./dom.js";
 import { Timeline } from "./timeline.js";
 import { eventTip } from "./timeline-details.js";
+import { memoryLegend, memoryTip } from "./timeline-memory.js";
 import { counted, instant, time } from "./units.js";
 
 /** A press that moves less than this is a click. */
@@ -24,8 +25,10 @@ function listenToPointer(timeline) {
     }
     const under = press?.isDrag ? null : timeline.eventAt(event.offsetX, event.offsetY);
     canvas.style.cursor = under == null ? "grab" : "pointer";
-    if (under == null) hideTip();
-    else showTip(event.clientX, event.clientY, eventTip(timeline.events, under));
+    const memory = !press?.isDrag && timeline.memoryAt(event.offsetX, event.offsetY);
+    const tip = under == null ? memory && memoryTip(timeline, memory, event.offsetX) : eventTip(timeline.events, under);
+    if (tip) showTip(event.clientX, event.clientY, tip);
+    else hideTip();
   });
   canvas.addEventListener("pointerup", (event) => {
     if (press && !press.isDrag) timeline.choose(timeline.eventAt(event.offsetX, event.offsetY));
@@ -114,7 +117,7 @@ function timelineNotes(report, { until, end, tooDeep, omittedWaitNs }) {
 /** @type {(report: import("./data.js").Report, events: import("./events.js").Events, reveal: import("./timeline-details.js").Reveal) => Timeline | null} */
 export function showTimeline(report, events, reveal) {
   const notes = timelineNotes(report, events.about);
-  if (events.lanes.length === 0) {
+  if (events.lanes.length === 0 && events.about.memory.length === 0) {
     fill(byId("timeline"), heading("Timeline", "Nothing in this trace has a time of its own"), notes);
     return null;
   }
@@ -161,6 +164,7 @@ export function showTimeline(report, events, reveal) {
     notes,
     timeline.scroller,
     legend(colors.filter(Boolean)),
+    timeline.memory.length > 0 && memoryLegend(timeline.memory),
     timeline.details,
   );
   return timeline;

@@ -1,10 +1,11 @@
 // Paints the timeline. The cost depends on the pixels, not on the events: those within one pixel are painted as one.
 
+import { paintMemory } from "./timeline-memory.js";
 import { clamp, instant, roundUp, time } from "./units.js";
 
 /** @typedef {import("./timeline.js").Timeline} Timeline */
 /** @typedef {import("./theme.js").Surface} Surface */
-/** @typedef {{lane?: import("./events.js").Lane, title?: string, top: number, height: number}} Row */
+/** @typedef {{lane?: import("./events.js").Lane, title?: string, memory?: import("./timeline-memory.js").MemorySeries, top: number, height: number}} Row */
 
 export const AXIS_HEIGHT = 26;
 const RANGE_COLORS = 4;
@@ -112,7 +113,8 @@ export function paintTimeline(surface, timeline) {
   for (const row of timeline.rows) {
     const y = row.top - timeline.scrolled;
     if (y + row.height < AXIS_HEIGHT || y > height) continue;
-    if (!row.lane?.depth && row.lane?.track.kind !== "host") {
+    if (row.memory) paintMemory(surface, timeline, row, y);
+    else if (!row.lane?.depth && row.lane?.track.kind !== "host") {
       pen.fillStyle = color(row.lane ? "line" : "wash");
       pen.fillRect(0, y, width, row.lane ? 1 : row.height);
       pen.fillStyle = color(row.lane ? "muted" : "text");

@@ -3,10 +3,11 @@
 import { fill, h } from "./dom.js";
 import { painted } from "./theme.js";
 import { eventDetails } from "./timeline-details.js";
+import { MemorySeries } from "./timeline-memory.js";
 import { AXIS_HEIGHT, paintTimeline } from "./timeline-paint.js";
 import { clamp } from "./units.js";
 
-const ROW_HEIGHTS = { title: 24, level: 40, work: 28, host: 28, other: 22 };
+const ROW_HEIGHTS = { title: 24, memory: 120, level: 40, work: 28, host: 28, other: 22 };
 const MAX_TIMELINE_HEIGHT = 520;
 const MIN_WINDOW_NS = 100;
 /** A pointer this near to an event is on it, so that one of a single pixel can be hit. */
@@ -26,20 +27,30 @@ export class Timeline {
     this.reveal = reveal;
     this.first = events.about.start;
     this.last = Math.max(events.about.until ?? events.about.end, this.first + MIN_WINDOW_NS);
-    const hasGroups = events.lanes.some(({ track }) => track.group !== events.lanes[0].track.group);
+    this.memory = events.about.memory.map((packed) => new MemorySeries(packed));
+    const hasGroups = new Set([...events.about.tracks, ...this.memory].map(({ group }) => group)).size > 1;
     let top = AXIS_HEIGHT;
     const add = (row) => {
       this.rows.push({ ...row, top });
       // What the host was doing shares a row with the stream that follows it, and fills its blanks.
       if (row.lane?.track.kind !== "host") top += row.height;
     };
+    const unplaced = new Set(this.memory);
+    // A process's memory comes before its other rows.
+    const startGroup = (group) => {
+      if (hasGroups) add({ title: group, height: ROW_HEIGHTS.title });
+      for (const memory of unplaced) {
+        if (memory.group === group && unplaced.delete(memory)) add({ memory, height: ROW_HEIGHTS.memory });
+      }
+    };
     events.lanes.forEach((lane, at) => {
       const { group, kind } = lane.track;
-      if (hasGroups && group !== events.lanes[at - 1]?.track.group) add({ title: group, height: ROW_HEIGHTS.title });
+      if (group !== events.lanes[at - 1]?.track.group) startGroup(group);
       add({ lane, height: (lane.depth === 0 && ROW_HEIGHTS[kind]) || ROW_HEIGHTS.other });
     });
+    for (const { group } of unplaced) startGroup(group);
     // The canvas stays in place while the spacer scrolls, so that it is small however many rows there are.
-    const height = Math.min(top + 2, MAX_TIMELINE_HEIGHT);
+    const height = Math.min(top + 2, MAX_TIMELINE_HEIGHT + (this.memory.length > 0 ? ROW_HEIGHTS.memory : 0));
     const label = "Timeline. Arrows choose an event, plus and minus zoom, and L leads to the launch.";
     this.canvas = h("canvas", {
       tabindex: 0,
@@ -94,6 +105,12 @@ export class Timeline {
     const isInReach = (event) =>
       x > this.x(events.start[event]) - REACH_PIXELS && x < this.x(events.end[event]) + REACH_PIXELS;
     return nearest.find(isInReach) ?? null;
+  }
+
+  /** @type {(x: number, y: number) => MemorySeries | undefined} */
+  memoryAt(x, y) {
+    if (x < this.gutter || y < AXIS_HEIGHT) return undefined;
+    return this.rows.findLast(({ top }) => top <= y + this.scrolled)?.memory;
   }
 
   /** @type {(from: number, to: number) => void} */
@@ -163,6 +180,7 @@ export class Timeline {
   /** @type {(along: number, across: number) => void} Chooses a neighbour in the lane, or in the next lane. */
   move(along, across) {
     const { lanes, start, end } = this.events;
+    if (lanes.length === 0) return;
     if (this.chosen == null) {
       const lane = lanes.find(({ track }) => track.kind === "work") ?? lanes[0];
       this.choose(this.events.nearest(lane, this.from));
