@@ -33,6 +33,10 @@ pub enum Marker {
     InitFailed,
     /// How many passes a process's metrics take, and how many launches it has measured. Unlike the others, it changes.
     Progress,
+    /// A process has written that one of its streams is stuck. The text is its pid and the time.
+    Stuck,
+    /// The launcher asks every process to write its progress and its stacks, once for each new text.
+    StacksWanted,
 }
 
 impl Marker {
@@ -50,6 +54,8 @@ impl Marker {
             Self::WriteFailed => "write-failed-",
             Self::InitFailed => "init-failed-",
             Self::Progress => "progress-",
+            Self::Stuck => "stuck-",
+            Self::StacksWanted => "stacks-wanted",
         }
     }
 }
@@ -175,6 +181,11 @@ impl Folder {
     /// Leaves a marker that becomes a note. The same text leaves the same marker, however many processes report it.
     pub fn report(&self, marker: Marker, text: &str) -> io::Result<()> {
         symlink(text, self.path.join(format!("{}{:08x}", marker.prefix(), Marker::key(text.as_bytes()))))
+    }
+
+    /// The text of the launcher's latest [`Marker::StacksWanted`].
+    pub fn stacks_request(&self) -> Option<PathBuf> {
+        fs::read_link(self.path.join(Marker::StacksWanted.prefix())).ok()
     }
 
     pub fn announce_progress(&self, pid: u32, passes: u32, measured: u64) -> io::Result<()> {

@@ -4,10 +4,10 @@
 
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
 use crate::{
-    Activity, AutogradThread, Call, CountersAsked, Device, DeviceUsage, Disturbance, Dla, Exit, GraphNode, Launch,
-    Layer, MachineCode, Measurement, MemoryFailure, MemoryFloor, MemoryHolder, MemoryLevel, MemorySnapshot, Mode,
-    Nanos, Note, OpSite, Process, RangeEvent, Run, Sample, Site, Stalls, Text, ThreadName, Timing, Utilization, Window,
-    Work, WorkId,
+    Activity, AutogradThread, Call, CountersAsked, Device, DeviceUsage, Disturbance, Dla, Exit, GpuFault, GraphNode,
+    KernelAsserts, Launch, Launched, Layer, MachineCode, Measurement, MemoryFailure, MemoryFloor, MemoryHolder,
+    MemoryLevel, MemorySnapshot, Mode, Nanos, Note, OpSite, Process, Progress, RangeEvent, Run, Sample, Site, Stalls,
+    Text, ThreadName, Timing, Utilization, Window, Work, WorkId,
 };
 
 /// A row of a batched kind, which [`Writer::row`](crate::Writer::row) accepts.
@@ -122,12 +122,16 @@ records! {
         29 => ProcessExit(Exit),
         /// How the command that the launcher started has ended.
         30 => CommandExit(Exit),
+        31 => Progress(Progress),
+        48 => GpuFault(GpuFault),
+        49 => KernelAsserts(KernelAsserts),
     }
     batched {
         34 => Ranges(RangeEvent),
         35 => GraphNodes(GraphNode),
         36 => Samples(Sample),
         32 => Calls(Call),
+        40 => Launched(Launched),
         33 => Activities(Activity),
         37 => Launches(Launch),
         38 => Timings(Timing),

@@ -20,6 +20,7 @@ mod mailbox;
 mod memory;
 mod note_id;
 mod origin;
+mod progress;
 mod reader;
 mod record;
 mod rows;
@@ -50,12 +51,13 @@ pub use memory::{
 };
 pub use note_id::NoteId;
 pub use origin::{AutogradThread, Layer, OpSite, Origin, Site, StackFrame};
+pub use progress::{BlockingCall, GpuFault, KernelAsserts, Progress, ProgressReason, StreamProgress, ThreadStack};
 pub use reader::{ReadError, Reader};
 pub use record::{
     CopyDirection, Device, Dla, DlaInterval, Job, Memory, Mode, Note, Place, Process, Run, Text, ThreadName, Window,
     Work,
 };
-pub use rows::{Activity, Call, GraphNode, Launch, RangeEvent, RangeKind, Sample, Timing};
+pub use rows::{Activity, Call, GraphNode, Launch, Launched, RangeEvent, RangeKind, Sample, Timing};
 pub use settings::{ApiLevel, Graphs, ModeChoice, Settings, variables};
 pub use trust::Trust;
 pub use units::{Correlation, HolderId, LayerId, Nanos, SiteId, SourceId, TextId, ThreadId, WorkId};

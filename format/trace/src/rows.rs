@@ -14,6 +14,14 @@ pub struct Call {
     pub origin: Origin,
 }
 
+/// In a trace, the [`Call`] with this id put a kernel or a graph on a stream. It is written whatever becomes of CUPTI's
+/// own record. The work has a name and a place, and its grid and block are zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Launched {
+    pub correlation: Correlation,
+    pub work: WorkId,
+}
+
 /// A graph node came to be: by capture, or as a copy of another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GraphNode {
@@ -137,6 +145,17 @@ impl Row<8> for Call {
             end: Nanos(start.wrapping_add(duration)),
             origin: Origin::join(origin, &before.origin),
         })
+    }
+}
+
+impl Row<2> for Launched {
+    fn split(&self, before: &Self) -> [u64; 2] {
+        [step(before.correlation.0.into(), self.correlation.0.into()), self.work.0.into()]
+    }
+
+    fn join([correlation, work]: [u64; 2], before: &Self) -> Option<Self> {
+        let correlation = Correlation(advance(before.correlation.0.into(), correlation) as u32);
+        Some(Self { correlation, work: WorkId(work as u32) })
     }
 }
 

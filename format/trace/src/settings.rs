@@ -71,6 +71,10 @@ pub struct Settings {
     pub no_python: bool,
     /// Leave out allocations of GPU memory.
     pub no_memory: bool,
+    /// Put a progress marker between any two launches.
+    pub pinpoint: bool,
+    /// A stream is stuck once it has had work and made no progress for this long. With `None` it never is.
+    pub stuck_after: Option<Duration>,
     /// Learn the shapes of PyTorch's ops.
     pub shapes: bool,
     /// The launcher is outside the container. It is another user, and a pid means nothing to it: so a part is made
@@ -84,10 +88,12 @@ impl Settings {
         let mut words = vec![format!("api={:?}", self.api), format!("delay={}", self.delay.as_nanos())];
         words.extend([format!("mode={:?}", self.mode), format!("graphs={:?}", self.graphs)]);
         words.extend(self.duration.map(|duration| format!("duration={}", duration.as_nanos())));
+        words.extend(self.stuck_after.map(|limit| format!("stuck-after={}", limit.as_nanos())));
         let switches = [
             ("wait", self.wait_for_start),
             ("no-python", self.no_python),
             ("no-memory", self.no_memory),
+            ("pinpoint", self.pinpoint),
             ("shapes", self.shapes),
             ("contained", self.contained),
         ];
@@ -119,6 +125,8 @@ impl Settings {
                 ("wait", _) => settings.wait_for_start = true,
                 ("no-python", _) => settings.no_python = true,
                 ("no-memory", _) => settings.no_memory = true,
+                ("pinpoint", _) => settings.pinpoint = true,
+                ("stuck-after", value) => settings.stuck_after = nanos(value),
                 ("shapes", _) => settings.shapes = true,
                 ("contained", _) => settings.contained = true,
                 ("counters", digits) => settings.counters = decode_counters(digits),
@@ -155,6 +163,8 @@ mod tests {
                 duration: Some(Duration::from_nanos(7)),
                 wait_for_start: true,
                 no_python: true,
+                pinpoint: true,
+                stuck_after: Some(Duration::from_secs(9)),
                 no_memory: true,
                 shapes: true,
                 contained: true,

@@ -6,8 +6,10 @@ use std::time::Duration;
 use clap::Args;
 use kerntap_trace::{ApiLevel, Graphs, ModeChoice, Settings};
 
-use super::values::{choice, positive_seconds, seconds};
+use super::values::{choice, positive_seconds, seconds, timeout};
 use super::{Counters, Filters, LineOption};
+
+const STUCK_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Args, Default)]
 pub struct Output {
@@ -72,6 +74,12 @@ pub struct Recording {
     /// Do not record allocations of GPU memory
     #[arg(long)]
     no_memory: bool,
+    /// Put a progress marker after every launch, to name the one kernel that faults or hangs. Slows the step
+    #[arg(long)]
+    pinpoint: bool,
+    /// Report a stream that has had work and made no progress for this long [default: 120]
+    #[arg(long, value_name = "SECONDS", value_parser = timeout, allow_negative_numbers = true)]
+    stuck_after: Option<Duration>,
     /// Learn the shapes of PyTorch's ops over the first steps, for the ops view
     #[arg(long, conflicts_with = "no_python")]
     shapes: bool,
@@ -85,7 +93,7 @@ pub struct Recording {
 
 impl Recording {
     pub fn settings(&self) -> Settings {
-        let Self { mode, graphs, api, duration, wait_for_start, no_python, no_memory, shapes, .. } = *self;
+        let Self { mode, graphs, api, duration, wait_for_start, no_python, no_memory, pinpoint, shapes, .. } = *self;
         let delay = self.delay.unwrap_or_default();
         let counters = self.counters.request(&self.filter.to_filter());
         Settings {
@@ -97,6 +105,8 @@ impl Recording {
             wait_for_start,
             no_python,
             no_memory,
+            pinpoint,
+            stuck_after: Some(self.stuck_after.unwrap_or(STUCK_AFTER)),
             shapes,
             contained: false,
             counters,

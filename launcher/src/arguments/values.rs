@@ -26,3 +26,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 pub fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
     Some(seconds(text)?).filter(|duration| !duration.is_zero()).ok_or("nothing can be recorded in no time")
 }
+
+pub fn timeout(text: &str) -> Result<Duration, &'static str> {
+    Some(seconds(text)?).filter(|duration| !duration.is_zero()).ok_or("expected more than 0 seconds, such as 30")
+}

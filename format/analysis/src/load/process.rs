@@ -195,6 +195,7 @@ impl ProcessLoader {
             Record::MemoryFloors(floors) => self.memory.add_floors(floors),
             Record::MemoryFailure(failure) => self.memory.add_failure(failure),
             Record::ProcessExit(exit) => self.process.exit = Some(exit),
+            Record::Progress(_) | Record::GpuFault(_) | Record::KernelAsserts(_) | Record::Launched(_) => {}
             // These describe the whole run, and `load_with_lines` takes them before they get here.
             Record::Run(_) | Record::Dla(_) | Record::Note(_) | Record::DeviceUsage(_) | Record::CommandExit(_) => {}
         }
