@@ -29,6 +29,21 @@ fn a_leak_that_kills_the_run_leads_the_screen() {
 }
 
 #[test]
+fn a_smaller_leak_is_the_cause_only_if_the_step_is_like_the_earlier_ones() {
+    for (held, requested, cause) in [(4000, 4000, "leak"), (7500, 4000, "batch")] {
+        let mut program = Program::new();
+        program.steps(15, |program, _| {
+            program.tensor(13, 100 * MB);
+            let outputs = [IN_FIRST_LAYER, IN_SECOND_LAYER].map(|line| program.tensor(line, 4000 * MB));
+            outputs.into_iter().for_each(|block| program.free(block));
+        });
+        program.tensor(13, 100 * MB);
+        program.tensor(IN_FIRST_LAYER, held * MB);
+        assert_eq!(die(program, IN_SECOND_LAYER, requested, 7900 - held).0, cause);
+    }
+}
+
+#[test]
 fn fragmentation() {
     let mut program = holding(2, 5000);
     program.reserve(9400 * MB);

@@ -8,6 +8,8 @@ use crate::{Allocator, Holder, LayerId, MemoryCategory, Process, Profile};
 const ROUNDING_BYTES: u64 = 32 << 20;
 /// A leak is the cause if it has this share of what the process allocated.
 const MIN_LEAK_SHARE: f64 = 0.3;
+/// A smaller leak is the cause if it is all that sets the failed step apart from the earlier ones, which fitted.
+const MIN_TIPPING_LEAK_SHARE: f64 = 0.05;
 /// Any full heap has gaps that add up to a small request. They come first as the cause only above this share of it.
 const MIN_FRAGMENTED_SHARE: f64 = 0.1;
 /// The largest holder is the cause only if it has this share of the memory.
@@ -109,13 +111,15 @@ impl Evidence {
         }
     }
 
-    /// `has_holders` says whether the categories and the leaks at that time are known.
+    /// `has_holders` says whether the categories and the leaks at that time are known. `is_usual_step` says that the
+    /// program needed no more than in its earlier steps, apart from what it leaks.
     pub(super) fn cause(
         &self,
         profile: &Profile,
         failure: &Failure,
         capacity: Option<u64>,
         has_holders: bool,
+        is_usual_step: bool,
     ) -> Option<FailureCause> {
         let (requested, is_pytorch) = (failure.requested_bytes, failure.holder.allocator == Allocator::PyTorch);
         if capacity.is_some_and(|capacity| requested > capacity) {
@@ -125,7 +129,8 @@ impl Evidence {
         let unless_limited = |bytes: u64| if self.is_limited { 0 } else { bytes };
         let (driver, outside) = (unless_limited(self.driver_bytes), unless_limited(self.outside_bytes.unwrap_or(0)));
         let allocated = self.tensor_bytes + driver;
-        if self.leaked_bytes > 0 && self.leaked_bytes as f64 >= MIN_LEAK_SHARE * allocated as f64 {
+        let min_leak_share = if is_usual_step { MIN_TIPPING_LEAK_SHARE } else { MIN_LEAK_SHARE };
+        if self.leaked_bytes > 0 && self.leaked_bytes as f64 >= min_leak_share * allocated as f64 {
             return Some(FailureCause::Leak);
         }
 

@@ -1,6 +1,6 @@
 //! The allocations that failed: in which step, and whether the process died of one.
 
-use kerntap_trace::Exit;
+use kerntap_trace::{Exit, MemoryTotals};
 
 use super::step_clock::{StepClock, lists_every_step};
 use crate::profile::memory::Failure;
@@ -42,6 +42,20 @@ fn has_worked(part: &Part, from: u64, to: u64) -> bool {
     let launches =
         process.ops.iter().filter_map(|op| process.call(op)).filter(|call| from < call.start && call.start < to);
     clock.begun(to).saturating_sub(clock.begun(from)) > 1 || launches.count() > MAX_CLEAN_UP_LAUNCHES
+}
+
+/// Whether the failed request would have taken the process no higher than its earlier steps did, plus its growth since.
+pub(super) fn is_usual_step(gpu: &GpuMemory, clock: &StepClock, failure: &Failure, growth_bytes: u64) -> bool {
+    let allocated = |totals: MemoryTotals| totals.tensor_bytes + totals.driver_bytes;
+    let step = clock.begun(failure.time);
+    let earlier = &gpu.levels[..gpu.levels.partition_point(|level| clock.begun(level.time) < step)];
+    let Some(highest) = earlier.iter().max_by_key(|level| allocated(level.totals())) else {
+        return false;
+    };
+    // The step that failed may be too short to have been found, so one more is allowed for.
+    let growth_since = growth_bytes.saturating_mul(step - clock.begun(highest.time) + 1);
+    let needed = allocated(failure.totals).saturating_add(failure.requested_bytes);
+    needed <= allocated(highest.totals()).saturating_add(growth_since)
 }
 
 /// `clock` counts steps of all kinds.

@@ -107,18 +107,20 @@ impl Growth {
 /// What is freed after this time is freed because the program exits.
 fn end_of_work(part: &Part) -> u64 {
     let process = part.process;
-    if let Some((_, failure)) = fatal_failure(part) {
-        return failure.time;
-    }
+    let death = fatal_failure(part);
+    let is_before_death = |time: &u64| death.is_none_or(|(_, failure)| *time <= failure.time);
     let mut last_launch = None;
     for op in process.ops.iter().rev() {
         // Work starts after it is launched, so nothing that started earlier was launched later.
         if Some(op.start) < last_launch {
             break;
         }
-        last_launch = last_launch.max(process.call(op).map(|call| call.start));
+        last_launch = last_launch.max(process.call(op).map(|call| call.start).filter(is_before_death));
     }
-    last_launch.unwrap_or(process.recorded.end)
+    // A dying program may have gone on allocating without launches. The failure's own time will not do as the end,
+    // because a free has the time of the last CUDA call before it, which can be earlier.
+    let last_peak = death.and_then(|(gpu, _)| gpu.peaks.iter().map(|peak| peak.time).filter(is_before_death).max());
+    last_launch.max(last_peak.map(|time| time.saturating_sub(1))).unwrap_or(process.recorded.end)
 }
 
 /// The lines that allocated parameters, gradients or optimizer state.

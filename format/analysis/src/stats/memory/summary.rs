@@ -3,7 +3,7 @@
 use kerntap_trace::MemoryTotals;
 
 use super::cause::{Evidence, FailureStats, OutOfMemory};
-use super::failures::{fatal_attempts, fatal_failure, step_of};
+use super::failures::{fatal_attempts, fatal_failure, is_usual_step, step_of};
 use super::gpus::selected_gpus;
 use super::growth::{Growth, Leak};
 use super::rows::snapshot_rows;
@@ -132,6 +132,7 @@ impl<'a> MemorySummary<'a> {
             let leaking = holders.iter().filter(|row| self.leaks.iter().any(|leak| leak.covers(row.holder)));
             let leaked = self.leaked_bytes().min(leaking.map(|row| row.bytes).sum());
             let evidence = Evidence::of(failure, self.device_bytes, &holders, leaked);
+            let is_usual = leaked > 0 && is_usual_step(gpu, &clock, failure, self.growth_bytes.unwrap_or(0));
             let stats = FailureStats {
                 process: part.process,
                 device: gpu.device,
@@ -140,7 +141,7 @@ impl<'a> MemorySummary<'a> {
                 requested_bytes: failure.requested_bytes,
                 step: step_of(part, gpu, &clock, failure),
                 is_fatal,
-                cause: evidence.cause(profile, failure, self.device_bytes, is_last),
+                cause: evidence.cause(profile, failure, self.device_bytes, is_last, is_usual),
             };
             if is_fatal {
                 let attempts = fatal_attempts(part, gpu);
