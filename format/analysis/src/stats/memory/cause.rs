@@ -6,7 +6,7 @@ use crate::{Allocator, Holder, LayerId, MemoryCategory, Process, Profile};
 
 /// PyTorch rounds a request up to a segment of at most this much more, and the driver keeps a little for itself.
 const ROUNDING_BYTES: u64 = 32 << 20;
-/// A leak is the cause if it has this share of what the process allocated.
+/// A leak is the cause if it has this share of what the process holds.
 const MIN_LEAK_SHARE: f64 = 0.3;
 /// A smaller leak is the cause if it is all that sets the failed step apart from the earlier ones, which fitted.
 const MIN_TIPPING_LEAK_SHARE: f64 = 0.05;
@@ -128,13 +128,13 @@ impl Evidence {
         // A limit counts only PyTorch's own memory, so under one nothing else competes for it.
         let unless_limited = |bytes: u64| if self.is_limited { 0 } else { bytes };
         let (driver, outside) = (unless_limited(self.driver_bytes), unless_limited(self.outside_bytes.unwrap_or(0)));
-        let allocated = self.tensor_bytes + driver;
+        let held = self.tensor_bytes + self.cached_bytes + driver;
         let min_leak_share = if is_usual_step { MIN_TIPPING_LEAK_SHARE } else { MIN_LEAK_SHARE };
-        if self.leaked_bytes > 0 && self.leaked_bytes as f64 >= min_leak_share * allocated as f64 {
+        if self.leaked_bytes > 0 && self.leaked_bytes as f64 >= min_leak_share * held as f64 {
             return Some(FailureCause::Leak);
         }
 
-        let in_use = allocated + self.cached_bytes + outside;
+        let in_use = held + outside;
         let gaps_would_do =
             self.cached_bytes > 0 && self.cached_bytes + unless_limited(self.free_bytes.unwrap_or(0)) >= requested;
         let gaps = if is_pytorch { FailureCause::Fragmentation } else { FailureCause::PyTorchCache };

@@ -16,6 +16,8 @@ use crate::{GpuMemory, Holder, LineId, MemoryCategory};
 const MIN_RISES: usize = 5;
 /// A run without steps is cut into this many equal periods, and a leak rises in at least half of them.
 const PERIODS: u64 = 20;
+/// In a shorter run that has neither steps nor much GPU work, rising memory is only a set of buffers being allocated.
+const MIN_IDLE_RUN_NS: u64 = 2_000_000_000;
 /// A leak ends above this many times the most that its call site ever released.
 const MIN_TIMES_RELEASED: u64 = 2;
 /// In the last third of the steps, a leak grows at this share of its usual rate or more. The share is well below one
@@ -65,6 +67,10 @@ impl Growth {
         let end = end_of_work(part);
         let steps = StepClock::of_main_kind(part).filter(|clock| clock.begun(end) > MIN_RISES as u64);
         let has_steps = steps.is_some();
+        let has_little_work = part.process.ops.len() < PERIODS as usize;
+        if !has_steps && has_little_work && end.saturating_sub(first_floor) < MIN_IDLE_RUN_NS {
+            return Self::default();
+        }
         let (clock, min_rises) = match steps {
             Some(clock) => (clock, MIN_RISES),
             None => {
