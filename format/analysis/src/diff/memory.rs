@@ -30,7 +30,7 @@ pub struct MemoryComparison {
 impl MemoryComparison {
     /// Each side is the process and GPU that its summary is about.
     pub(super) fn new(selections: [&Selection; 2]) -> Self {
-        let sides = selections.map(|selection| Peak::of(selection));
+        let sides = selections.map(Peak::of);
         let change = |part, bytes: &dyn Fn(&Peak) -> Option<u64>| MemoryChange {
             part,
             bytes: sides.each_ref().map(|side| side.as_ref().and_then(bytes)),
