@@ -9,6 +9,7 @@ mod checks;
 mod functions;
 pub mod layers;
 mod models;
+mod other_threads;
 mod parameters;
 mod resolver;
 mod sampler;
@@ -19,7 +20,7 @@ mod walk;
 
 use std::sync::OnceLock;
 
-use kerntap_trace::{AutogradThread, Nanos, Note, NoteId, Origin, Record, SiteId, ThreadId};
+use kerntap_trace::{AutogradThread, Nanos, Note, NoteId, Origin, Record, SiteId, ThreadId, ThreadStack};
 use parking_lot::Mutex;
 
 use self::allocations::AllocationState;
@@ -97,6 +98,14 @@ impl CallSites {
         if let Some(python) = self.python.get() {
             self.last_call.sample_gaps(sink, python);
         }
+    }
+
+    /// Every Python thread's stack, the main thread's first. It needs no GIL, and makes only reads that cannot fault.
+    /// New sites are defined through the sink's channel.
+    #[allow(dead_code)]
+    pub fn thread_stacks(&self, sink: &Sink) -> Vec<ThreadStack> {
+        let Some(python) = self.python.get() else { return Vec::new() };
+        other_threads::stacks(sink, python, |state| self.last_call.thread_with(state))
     }
 
     pub fn start(&self, sink: &Sink) {

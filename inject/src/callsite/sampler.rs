@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use kerntap_trace::{Nanos, Record, Sample, Site, SiteId, StackFrame, ThreadId};
+use kerntap_trace::{Nanos, Sample, ThreadId};
 
-use super::walk::mix;
-use crate::key::Key;
+use super::other_threads::site;
 use crate::os::{self, Copied, Memory};
-use crate::python::{Frame, Python};
+use crate::python::Python;
 use crate::sink::{Event, Sink};
 
 const PERIOD_NS: u64 = 2_000_000;
@@ -67,6 +66,12 @@ impl LastCall {
         self.states[*place].store(state, Relaxed);
     }
 
+    /// The live thread that last made a call with this thread state, if it is among the watched ones.
+    pub fn thread_with(&self, state: usize) -> Option<ThreadId> {
+        let places = (0..WATCHED).filter(|place| self.states[*place].load(Relaxed) == state);
+        places.map(|place| ThreadId(self.threads[place].load(Relaxed))).find(|thread| os::has_thread(*thread))
+    }
+
     /// Samples the stacks of the watched threads until the recording ends.
     pub fn sample_gaps(&self, sink: &Sink, python: &Python) {
         let (mut collecting_flag, mut last_sample) = (None, 0);
@@ -96,24 +101,4 @@ impl LastCall {
             }
         }
     }
-}
-
-/// The thread runs on meanwhile, and may have ended. A stack that does not read as one is left out.
-fn site(sink: &Sink, python: &Python, state: usize) -> Option<SiteId> {
-    let memory = Copied::of(sink.pid);
-    let frames = python.frames(memory, state);
-    let key =
-        Key::of(("sample", frames.iter().fold(0, |hash, frame| mix(hash, python.identity(memory, frame), frame))));
-    let describe = |frame: &Frame| {
-        let ((file, function), line) = (python.describe(memory, frame)?, python.line(memory, frame).unwrap_or(0));
-        Some(StackFrame { file: sink.intern(&file)?, function: sink.intern(&function)?, line })
-    };
-    frames.first()?;
-    sink.ids.find(key).map(SiteId).or_else(|| {
-        let frames = frames.iter().map(describe).collect::<Option<Vec<_>>>()?;
-        let (id, bytes) = (SiteId(sink.ids.fresh()), size_of_val(&frames[..]));
-        sink.define(Record::Site(Site { id, frames, ..Site::default() }), bytes)?;
-        sink.ids.publish(key, id.0);
-        Some(id)
-    })
 }

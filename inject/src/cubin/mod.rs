@@ -1,4 +1,5 @@
-//! Which tensor-core opcodes each kernel's machine code holds, learnt as the code is loaded.
+//! What each kernel's machine code holds, learnt as the code is loaded: tensor-core opcodes, asserts, and the trigger
+//! of a programmatic dependent launch.
 
 mod fatbin;
 mod table;

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kerntap_trace::{INDIRECT_CALLS, TENSOR_INSTRUCTIONS};
+use kerntap_trace::{CHECKED_ARCHITECTURES, INDIRECT_CALLS, TENSOR_INSTRUCTIONS};
 use object::LittleEndian as LE;
 use object::elf::{EM_CUDA, FileHeader64};
 use object::read::elf::{FileHeader, Rel, Rela, SectionHeader, SectionTable, Sym};
@@ -26,9 +26,23 @@ const FIRST_ARCHITECTURE: u8 = 70;
 /// The flag in a symbol's `st_other` that tells a kernel from a device function.
 const STO_CUDA_ENTRY: u8 = 0x10;
 
-/// A set of opcodes, as a union of values from [`BITS`].
+/// The opcode of `griddepcontrol.launch_dependents`.
+const PREEXIT: usize = 0x82d;
+const FIRST_WITH_PREEXIT: u32 = 90;
+
+/// The driver's function that a failed device-side assert calls.
+const ASSERT_FUNCTION: &[u8] = b"__assertfail";
+/// The format of an attribute in `.nv.info` whose header gives the length of a value that follows it.
+const EIFMT_SVAL: u8 = 4;
+/// The attribute that lists the symbols of the driver's functions that a function calls.
+const EIATTR_EXTERNS: u8 = 0x0f;
+
+/// A set of opcodes, as a union of values from [`BITS`], and [`CALLS_ASSERT`].
 type OpcodeSet = u32;
 const INDIRECT_CALL: OpcodeSet = 1 << ARCHITECTURE_SHIFT;
+const CALLS_ASSERT: OpcodeSet = INDIRECT_CALL >> 1;
+const TRIGGERS_DEPENDENTS: OpcodeSet = INDIRECT_CALL >> 2;
+const TENSOR_OPCODES: OpcodeSet = TRIGGERS_DEPENDENTS - 1;
 
 /// For each opcode, its bit in an [`OpcodeSet`], or zero if it is of no interest.
 static BITS: [OpcodeSet; OPCODES] = {
@@ -38,7 +52,7 @@ static BITS: [OpcodeSet; OPCODES] = {
         let mut opcodes = row.opcodes;
         while let [opcode, rest @ ..] = opcodes {
             if bits[*opcode as usize] == 0 {
-                assert!(next < INDIRECT_CALL, "too many opcodes for an entry");
+                assert!(next <= TENSOR_OPCODES, "too many opcodes for an entry");
                 bits[*opcode as usize] = next;
                 next <<= 1;
             }
@@ -51,6 +65,7 @@ static BITS: [OpcodeSet; OPCODES] = {
         bits[*opcode as usize] = INDIRECT_CALL;
         calls = rest;
     }
+    bits[PREEXIT] = TRIGGERS_DEPENDENTS;
     bits
 };
 
@@ -84,20 +99,46 @@ impl CodeTable {
 
     /// Each distinct architecture and set of opcodes that was seen under this mangled name, oldest first.
     pub fn variants(&self, name: &[u8]) -> Vec<(u32, Vec<u16>)> {
-        let (tag, window) = self.locate(name);
         let mut variants = Vec::new();
-        for entry in window.iter().map(|slot| slot.load(Relaxed)) {
-            if entry == 0 {
-                return variants;
-            }
-            if entry >> 32 == tag {
-                let set = entry as u32 & (INDIRECT_CALL - 1);
-                let opcodes = (0..).zip(&BITS).filter(|(_, bit)| set & *bit != 0).map(|(opcode, _)| opcode);
-                variants.push((entry as u32 >> ARCHITECTURE_SHIFT, opcodes.collect()));
+        for (architecture, set) in self.entries(name) {
+            let opcodes = (0..).zip(&BITS).filter(|(_, bit)| set & TENSOR_OPCODES & *bit != 0);
+            let variant = (architecture, opcodes.map(|(opcode, _)| opcode).collect());
+            if !variants.contains(&variant) {
+                variants.push(variant);
             }
         }
+        variants
+    }
+
+    /// Whether any variant under this name can raise a device-side assert. `None` if its code was not seen.
+    pub fn can_assert(&self, name: &[u8]) -> Option<bool> {
+        self.entries(name).map(|(_, set)| set & CALLS_ASSERT != 0).reduce(|one, other| one || other)
+    }
+
+    /// Whether any variant under this name lets a programmatic dependent launch start early. `None` if its code was not
+    /// seen, or is for an architecture whose opcodes are not known.
+    #[allow(dead_code)]
+    pub fn triggers_dependents(&self, name: &[u8]) -> Option<bool> {
+        let mut triggers = None;
+        for (architecture, set) in self.entries(name) {
+            if architecture < FIRST_WITH_PREEXIT {
+                triggers.get_or_insert(false);
+            } else if CHECKED_ARCHITECTURES.contains(&architecture) {
+                *triggers.get_or_insert(false) |= set & TRIGGERS_DEPENDENTS != 0;
+            } else {
+                return None;
+            }
+        }
+        triggers
+    }
+
+    /// The architecture and the set of each entry under this name, oldest first.
+    fn entries(&self, name: &[u8]) -> impl Iterator<Item = (u32, OpcodeSet)> {
+        let (tag, window) = self.locate(name);
         // A full window may have turned a variant away, and the others alone could give a wrong verdict.
-        Vec::new()
+        let used = window.iter().position(|slot| slot.load(Relaxed) == 0).unwrap_or(0);
+        let entries = window[..used].iter().map(|slot| slot.load(Relaxed)).filter(move |entry| entry >> 32 == tag);
+        entries.map(|entry| (entry as u32 >> ARCHITECTURE_SHIFT, entry as u32 & (INDIRECT_CALL - 1)))
     }
 
     fn insert(&self, name: &[u8], architecture: u8, opcodes: OpcodeSet) {
@@ -150,8 +191,33 @@ impl<'a> Module<'a> {
             functions.push((!code.is_empty()).then_some(Function { name, is_kernel: false, opcodes }));
         }
         let mut module = Self { architecture, functions };
+        module.find_asserts(&sections, cubin)?;
         module.follow_calls(&sections, cubin)?;
         Some(module)
+    }
+
+    /// Relocations cannot tell which function asserts: the whole module shares one, in a bank of constants.
+    fn find_asserts(&mut self, sections: &SectionTable<Header>, cubin: &[u8]) -> Option<()> {
+        let symbols = sections.symbols(LE, cubin, object::elf::SHT_SYMTAB).ok()?;
+        let mut undefined = symbols.enumerate().filter(|(_, symbol)| symbol.is_undefined(LE));
+        let Some((assert, _)) = undefined.find(|(_, symbol)| symbols.symbol_name(LE, symbol) == Ok(ASSERT_FUNCTION))
+        else {
+            return Some(());
+        };
+        let mut unread = cubin.len();
+        for section in sections.iter() {
+            if sections.section_name(LE, section).ok()?.starts_with(b".nv.info.")
+                && let Some(function) = self.function(section.sh_info(LE) as usize)
+            {
+                let attributes = section.data(LE, cubin).ok()?;
+                unread = unread.checked_sub(attributes.len())?;
+                // Attributes that cannot be read do not rule an assert out.
+                if lists_extern(attributes, assert.0 as u32).unwrap_or(true) {
+                    function.opcodes |= CALLS_ASSERT;
+                }
+            }
+        }
+        Some(())
     }
 
     /// A separately compiled function has a section of its own, and a call to it has a relocation.
@@ -210,6 +276,19 @@ fn architecture(header: &Header) -> Option<u8> {
         8 => Some(flags[1]),
         _ => None,
     }
+}
+
+/// Whether a function's `.nv.info` section names this symbol among its external functions.
+fn lists_extern(mut attributes: &[u8], symbol: u32) -> Option<bool> {
+    while let Some((&[format, attribute, low, high], rest)) = attributes.split_first_chunk() {
+        let length = if format == EIFMT_SVAL { u16::from_le_bytes([low, high]) } else { 0 };
+        let (value, rest) = rest.split_at_checked(length.into())?;
+        if attribute == EIATTR_EXTERNS && value.as_chunks().0.contains(&symbol.to_le_bytes()) {
+            return Some(true);
+        }
+        attributes = rest;
+    }
+    Some(false)
 }
 
 fn scan(code: &[u8]) -> OpcodeSet {

@@ -60,6 +60,8 @@ stand_ins! {
     kill | sigqueue => signal_process;
     killpg => signal_group;
     raise => signal_self;
+    // glibc's `assert` aborts without passing through the exported `abort`.
+    abort | __assert_fail | __assert_perror_fail => |_| signals::before_abort();
 }
 
 extern "C" fn unsupported() -> c_int {

@@ -8,6 +8,7 @@ use kerntap_trace::{Exit, FlushRequest, Folder};
 
 use crate::launcher::config;
 use crate::os::{self, SavedErrno};
+use crate::recorder;
 use crate::session::control;
 
 /// `target` is as for `kill`: a process, 0 for the caller's group, -1 for all others, or a negated process group.
@@ -30,13 +31,29 @@ pub fn before_kill(target: libc::pid_t, signal: c_int) {
 
 /// The process is about to signal itself.
 pub fn before_raise(signal: c_int) {
-    if matches!(signal, libc::SIGINT | libc::SIGTERM | libc::SIGHUP) && os::has_default_action(signal) {
+    // Python's faulthandler, like most crash handlers, raises SIGABRT again once it has restored the default action.
+    let is_flushed = matches!(signal, libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGABRT);
+    if is_flushed && os::has_default_action(signal) && !recorder::is_own_thread() {
         // A blocked signal may never be delivered, and the kernel drops one that a container's pid 1 sends itself.
         if !os::is_blocked(signal) && std::process::id() != 1 {
             control::announce_exit(Exit::Signal(signal as u8));
         }
         control::checkpoint();
     }
+}
+
+/// The process is about to abort. The caller may hold a lock of CUPTI's or of the allocator's, which the checkpoint
+/// needs. The checkpoint then times out, and the abort goes ahead.
+pub fn before_abort() {
+    // A checkpoint needs the library's own threads, so one of them would wait for itself.
+    if recorder::is_own_thread() {
+        return;
+    }
+    // `abort` unblocks the signal, but a handler may jump out of it, and the program then runs on.
+    if os::has_default_action(libc::SIGABRT) && std::process::id() != 1 {
+        control::announce_exit(Exit::Signal(libc::SIGABRT as u8));
+    }
+    control::checkpoint();
 }
 
 /// Asks every member before waiting for any, so that they flush in parallel and share one timeout.

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use foldhash::HashMap;
-use kerntap_trace::{MachineCode, Record, TextId};
+use kerntap_trace::{KernelAsserts, MachineCode, Record, TextId};
 use parking_lot::Mutex;
 
 use crate::cubin::CodeTable;
@@ -53,6 +53,9 @@ impl KernelNames {
             let name = sink.intern(text)?;
             for (architecture, opcodes) in self.code.variants(text) {
                 sink.define(Record::MachineCode(MachineCode { name, architecture, opcodes }), 0)?;
+            }
+            if let Some(can_assert) = self.code.can_assert(text) {
+                sink.define(Record::KernelAsserts(KernelAsserts { name, can_assert }), 0)?;
             }
             sink.ids.publish(key, name.0);
             Some(name)

@@ -63,11 +63,22 @@ pub fn thread_id() -> ThreadId {
     ThreadId(unsafe { libc::syscall(libc::SYS_gettid) } as u32)
 }
 
+/// Whether the thread is alive and belongs to this process.
+pub fn has_thread(thread: ThreadId) -> bool {
+    // SAFETY: signal 0 is only checked, and is not sent.
+    unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread.0, 0) == 0 }
+}
+
 pub fn thread_name() -> Vec<u8> {
-    let mut name = [0u8; 17];
+    padded_thread_name().into_iter().take_while(|byte| *byte != 0).collect()
+}
+
+/// The calling thread's name, followed by zeros. Async-signal-safe.
+pub fn padded_thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
     // SAFETY: the kernel writes at most 16 bytes.
     unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
-    name.into_iter().take_while(|byte| *byte != 0).collect()
+    name
 }
 
 /// The bytes of a C string, or none for a null pointer.

@@ -9,10 +9,11 @@ pub struct Python {
     pub(super) layout: &'static Layout,
     pub(super) layout_index: usize,
     this_thread: unsafe extern "C" fn() -> usize,
+    main_interpreter: Option<unsafe extern "C" fn() -> usize>,
     finalizing: Finalizing,
     pub(super) code_type: usize,
     pub(super) cell_type: usize,
-    runtime: Option<usize>,
+    pub(super) runtime: Option<usize>,
 }
 
 /// How to ask whether the interpreter is shutting down.
@@ -56,7 +57,22 @@ impl Python {
         Some(match index.and_then(|index| Some((index, layout::LAYOUTS.get(index)?))) {
             Some((layout_index, layout)) if is_plain => {
                 let runtime = symbol(c"_PyRuntime");
-                Ok(Self { layout, layout_index, this_thread, finalizing, code_type, cell_type, runtime })
+                // Python 3.6 has only the second, which gives the newest interpreter.
+                let main_interpreter =
+                    symbol(c"PyInterpreterState_Main").or_else(|| symbol(c"PyInterpreterState_Head"));
+                // SAFETY: both have this signature.
+                let main_interpreter = main_interpreter
+                    .map(|function| unsafe { std::mem::transmute::<usize, unsafe extern "C" fn() -> usize>(function) });
+                Ok(Self {
+                    layout,
+                    layout_index,
+                    this_thread,
+                    main_interpreter,
+                    finalizing,
+                    code_type,
+                    cell_type,
+                    runtime,
+                })
             }
             Some(_) => Err(format!("this free-threaded or debug build of Python {number}")),
             None => Err(format!("Python {number}")),
@@ -75,6 +91,12 @@ impl Python {
             };
             Some((self.this_thread)()).filter(|state| *state != 0 && !is_finalizing)
         }
+    }
+
+    /// The address of its `PyInterpreterState`, which may be freed at any time.
+    pub(super) fn main_interpreter(&self) -> Option<usize> {
+        // SAFETY: it reads a global variable, before start-up and after shut-down too.
+        Some(unsafe { self.main_interpreter?() }).filter(|interpreter| *interpreter != 0)
     }
 
     /// Whether the copies that cannot fault are allowed here.

@@ -13,7 +13,10 @@ pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_FLAGS: usize = 168;
 pub const TYPE_DICT_OFFSET: usize = 288;
 pub const TYPE_MRO: usize = 344;
+pub const THREAD_NEXT: usize = 8;
 pub const THREAD_INTERPRETER: usize = 16;
+/// Where in `_Py_DebugOffsets` the offset of an interpreter's first thread state is given.
+pub const PUBLISHED_THREADS: usize = 72;
 
 pub const STRING_COMPACT: u8 = 0x20;
 pub const STRING_ASCII: u8 = 0x40;
@@ -56,6 +59,16 @@ pub struct Layout {
     /// The first value in a split dict's array.
     pub split_values: usize,
     pub collector: Collector,
+    pub thread_list: ThreadList,
+    /// The kernel's id of the thread, in the thread state.
+    pub thread_native_id: Option<usize>,
+}
+
+/// Where an interpreter's state points to its newest thread state.
+#[derive(Clone, Copy)]
+pub enum ThreadList {
+    At(usize),
+    Published,
 }
 
 /// The form of the line table, and with it that of a frame's position.
@@ -125,6 +138,8 @@ const V6: Layout = Layout {
     values: None,
     split_values: 0,
     collector: Collector::Hidden,
+    thread_list: ThreadList::At(8),
+    thread_native_id: None,
 };
 const V7: Layout = Layout {
     frame_position: 104,
@@ -157,6 +172,8 @@ const V11: Layout = Layout {
     cells: Cells::InPlace,
     compact_keys: true,
     values: Some((Values::BeforeDict, 872)),
+    thread_list: ThreadList::At(16),
+    thread_native_id: Some(160),
     ..V10
 };
 const V12: Layout = Layout {
@@ -170,6 +187,8 @@ const V12: Layout = Layout {
     lines: Lines::Locations { instructions: 192 },
     string_data: (40, 56),
     values: Some((Values::Tagged, 880)),
+    thread_list: ThreadList::At(72),
+    thread_native_id: Some(144),
     ..V11
 };
 const V13: Layout = Layout {
@@ -178,6 +197,8 @@ const V13: Layout = Layout {
     values: Some((Values::Inline, 880)),
     split_values: 8,
     collector: Collector::Published { state: 80, flag: 576 },
+    thread_list: ThreadList::Published,
+    thread_native_id: Some(160),
     ..V12
 };
 const V14: Layout = Layout {
@@ -188,8 +209,12 @@ const V14: Layout = Layout {
     collector: Collector::Published { state: 88, flag: 656 },
     ..V13
 };
-const V15: Layout =
-    Layout { collector: Collector::Published { state: 88, flag: 760 }, values: Some((Values::Inline, 888)), ..V14 };
+const V15: Layout = Layout {
+    collector: Collector::Published { state: 88, flag: 760 },
+    values: Some((Values::Inline, 888)),
+    thread_native_id: Some(184),
+    ..V14
+};
 
 pub const FIRST_MINOR: usize = 6;
 /// From that version of Python 3 on.

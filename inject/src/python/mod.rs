@@ -9,7 +9,9 @@ mod lines;
 mod modules;
 mod objects;
 mod stack;
+mod threads;
 
 pub use interpreter::Python;
 pub use modules::{Children, Entry};
 pub use stack::{Frame, SelfSlot};
+pub use threads::PythonThread;

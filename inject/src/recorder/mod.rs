@@ -7,5 +7,5 @@ mod spawn;
 mod thread;
 
 pub use process::Recorder;
-pub use spawn::spawn;
+pub use spawn::{is_own_thread, spawn};
 pub use thread::Thread;

@@ -164,6 +164,20 @@ def call(callee):
     return f"{{ .param .u64 argument; st.param.u64 [argument], base; call {callee}, (argument); }}"
 
 
+ASSERT_DECLARATION = (
+    ".extern .func __assertfail(.param .b64 a, .param .b64 b, .param .b32 c, .param .b64 d, .param .b64 e);"
+)
+ASSERT = """setp.eq.u32 p, r0, 7; @!p bra holds;
+    { .param .b64 a; .param .b64 b; .param .b32 c; .param .b64 d; .param .b64 e;
+    st.param.b64 [a], x0; st.param.b64 [b], x0; st.param.b32 [c], r1; st.param.b64 [d], x0; st.param.b64 [e], x1;
+    call __assertfail, (a, b, c, d, e); }
+    holds:"""
+PRINT_DECLARATION = ".extern .func (.param .b32 count) vprintf(.param .b64 a, .param .b64 b);"
+PRINT = """{ .param .b64 a; .param .b64 b; .param .b32 count; st.param.b64 [a], x0; st.param.b64 [b], x1;
+    call (count), vprintf, (a, b); }"""
+TRIGGER_DEPENDENTS = "griddepcontrol.launch_dependents;"
+
+
 def call_through_pointer():
     return """{ .param .u64 argument; st.param.u64 [argument], base;
         signature: .callprototype _ (.param .u64 _); call x0, (argument), signature; }"""

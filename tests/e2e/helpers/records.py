@@ -4,6 +4,7 @@ import ctypes
 import struct
 
 END, DEVICE_USAGE, PROCESS_EXIT, COMMAND_EXIT = 11, 28, 29, 30
+TEXT, KERNEL_ASSERTS = 5, 49
 
 FILE_HEADER_BYTES = 16
 FRAME_HEADER = struct.Struct("<4sQIIIII")
@@ -42,6 +43,12 @@ def records(path):
         frame = Payload(plain.raw)
         while frame.rest:
             yield frame.number(), Payload(frame.take(frame.number()))
+
+
+def texts(path):
+    """By id, for a trace of one process."""
+    payloads = (payload for kind, payload in records(path) if kind == TEXT)
+    return {payload.number(): payload.take(payload.number()).decode() for payload in payloads}
 
 
 def exits(path, wanted):

@@ -20,7 +20,9 @@ def test_each_way_to_allocate_from_the_driver(kerntap, build, mode):
     trace = kerntap.record([build.program("driver_memory", build.driver())])
     assert held(trace, "bytes", "allocator") == [(size * MIB, "driver") for size in [1, 2, 4, 8, 16, 32]]
     assert memory(trace)["peak_bytes"] == 63 * MIB
-    assert [(failure["requested_bytes"], failure["fatal"]) for failure in memory(trace)["failures"]] == [(1 << 39, False)]
+    assert [(failure["requested_bytes"], failure["fatal"]) for failure in memory(trace)["failures"]] == [
+        (1 << 39, False)
+    ]
 
 
 def test_the_peak_is_pytorchs_and_its_segments_are_not_counted_again(kerntap, tensor_program, mode):

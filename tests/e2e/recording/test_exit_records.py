@@ -30,7 +30,7 @@ def test_a_process_that_ends_itself_records_how(kerntap, mode, ending, status):
     ("ending", "status"),
     [
         ("os.execv('/bin/sh', ['sh', '-c', 'exit 4'])", 4),
-        ("os.abort()", -signal.SIGABRT),
+        ("import ctypes; ctypes.string_at(0)", -signal.SIGSEGV),
         (
             "signal.pthread_sigmask(signal.SIG_BLOCK, [15]); signal.raise_signal(15); os.kill(os.getpid(), 9)",
             -signal.SIGKILL,
