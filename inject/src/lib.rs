@@ -22,16 +22,18 @@ mod cupti;
 // The queues to the writer.
 mod sink;
 
-// Who launched it, what was launched, and under which NVTX ranges.
+// Who launched it, what was launched, under which NVTX ranges, and on which stream.
 mod callsite;
 mod kernels;
 mod nvtx;
+mod streams;
 
 // What all collectors share.
 mod recorder;
 
 // The collectors. They read the recording state and never change it.
 mod memory;
+mod progress;
 mod sampling;
 mod tracing;
 

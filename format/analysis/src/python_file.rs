@@ -69,7 +69,8 @@ impl Author {
         if file.starts_with('<') {
             return if TYPED.iter().any(|start| file.starts_with(start)) { Self::User } else { Self::Generated };
         }
-        if has_any(file, &GENERATED) || is_in_inductors_cache(file) {
+        // From Python 3.13, a constructor that is called often runs below a frame of the interpreter's with this file name.
+        if file == "__init__" || has_any(file, &GENERATED) || is_in_inductors_cache(file) {
             return Self::Generated;
         }
         if let Some(module) = installed_module(file) {

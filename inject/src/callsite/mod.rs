@@ -102,7 +102,6 @@ impl CallSites {
 
     /// Every Python thread's stack, the main thread's first. It needs no GIL, and makes only reads that cannot fault.
     /// New sites are defined through the sink's channel.
-    #[allow(dead_code)]
     pub fn thread_stacks(&self, sink: &Sink) -> Vec<ThreadStack> {
         let Some(python) = self.python.get() else { return Vec::new() };
         other_threads::stacks(sink, python, |state| self.last_call.thread_with(state))

@@ -117,7 +117,6 @@ impl CodeTable {
 
     /// Whether any variant under this name lets a programmatic dependent launch start early. `None` if its code was not
     /// seen, or is for an architecture whose opcodes are not known.
-    #[allow(dead_code)]
     pub fn triggers_dependents(&self, name: &[u8]) -> Option<bool> {
         let mut triggers = None;
         for (architecture, set) in self.entries(name) {

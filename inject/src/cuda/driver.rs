@@ -59,6 +59,7 @@ functions! {
     set_context = "cuCtxSetCurrent" as unsafe extern "C" fn(Handle) -> CuResult,
     synchronize = "cuCtxSynchronize" as unsafe extern "C" fn() -> CuResult,
     context_device = "cuCtxGetDevice" as unsafe extern "C" fn(*mut c_int) -> CuResult,
+    primary_state = "cuDevicePrimaryCtxGetState" as unsafe extern "C" fn(c_int, *mut u32, *mut c_int) -> CuResult,
     context_id = "cuCtxGetId" as GetId,
     stream_id = "cuStreamGetId" as GetId,
 }
@@ -74,10 +75,15 @@ impl Driver {
         ask(self.version, 0, |f, out| unsafe { f(out) }).map(|version| version as u32)
     }
 
-    pub fn error_name(&self, result: CuResult) -> String {
+    /// Empty if the driver has no name for it.
+    pub fn name_of_error(&self, result: CuResult) -> String {
         // SAFETY: the call only writes its answer, which is a static string.
         let name = unsafe { c_bytes(ask(self.error_name, null(), |f, out| f(result, out)).unwrap_or(null())) };
-        format!("error {result} {}", name.escape_ascii()).trim_end().to_owned()
+        name.escape_ascii().to_string()
+    }
+
+    pub fn error_name(&self, result: CuResult) -> String {
+        format!("error {result} {}", self.name_of_error(result)).trim_end().to_owned()
     }
 
     /// `None` until `cuInit` has finished.
@@ -94,6 +100,11 @@ impl Driver {
     pub fn context(&self) -> Option<Handle> {
         // SAFETY: the call only writes its answer.
         ask(self.context, null_mut(), |f, out| unsafe { f(out) }).filter(|context| !context.is_null())
+    }
+
+    pub fn has_primary_context(&self, device: c_int) -> Option<bool> {
+        // SAFETY: the call only writes its two answers.
+        ask(self.primary_state, 0, |f, out| unsafe { f(device, &mut 0, out) }).map(|is_active| is_active != 0)
     }
 
     /// The device of the calling thread's context.

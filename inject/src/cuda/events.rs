@@ -1,4 +1,4 @@
-//! The driver calls that timing needs. They are the only ones with which the library changes anything in CUDA.
+//! The driver calls that timing needs, and the sharing of host memory with a context.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null_mut;
@@ -71,12 +71,15 @@ impl Events {
     /// The memory is whole pages that stay mapped for good.
     pub unsafe fn share(&self, start: *mut c_void, bytes: usize) -> Option<u64> {
         const KNOWN: CuResult = CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED as CuResult;
-        self.wait.or(self.old_wait)?;
         // SAFETY: the caller's promise.
         unsafe {
             matches!(self.register?(start, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), 0 | KNOWN).then_some(())?;
             ask(self.device_pointer, 0, |f, out| f(out, start, 0))
         }
+    }
+
+    pub fn can_hold(&self) -> bool {
+        self.wait.or(self.old_wait).is_some()
     }
 
     /// Holds the stream until the word has reached the value.

@@ -136,7 +136,6 @@ functions! {
     info = "cuMemGetInfo_v2" as unsafe extern "C" fn(*mut u64, *mut u64) -> CuResult,
     pool = "cuDeviceGetMemPool" as unsafe extern "C" fn(*mut Handle, c_int) -> CuResult,
     pool_attribute = "cuMemPoolGetAttribute" as unsafe extern "C" fn(Handle, CUmemPool_attribute, *mut u64) -> CuResult,
-    primary_state = "cuDevicePrimaryCtxGetState" as unsafe extern "C" fn(c_int, *mut u32, *mut c_int) -> CuResult,
 }
 
 impl MemoryQueries {
@@ -155,10 +154,5 @@ impl MemoryQueries {
                 f(pool, CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, out)
             })
         }
-    }
-
-    pub fn has_primary_context(&self, device: c_int) -> Option<bool> {
-        // SAFETY: the call only writes its two answers.
-        ask(self.primary_state, 0, |f, out| unsafe { f(device, &mut 0, out) }).map(|is_active| is_active != 0)
     }
 }

@@ -3,15 +3,21 @@
 mod context;
 mod driver;
 mod events;
+mod followed;
 mod launch;
+mod markers;
 mod memory;
 mod pending_launch;
+mod stream_calls;
 mod variables;
 
 pub use context::Context;
 pub use driver::{CuResult, Driver, Handle};
 pub use events::{CudaEvent, Elapsed, Events};
-pub use launch::Launch;
+pub use followed::{Followed, is_per_thread};
+pub use launch::{Launch, PER_THREAD_STREAM, resolve_stream};
+pub use markers::MarkerWrites;
 pub use memory::{MemoryFunction, MemoryOutcome, MemoryQueries};
 pub use pending_launch::PendingLaunch;
+pub use stream_calls::{NOT_READY, StreamCall, StreamFunction, is_sticky};
 pub use variables::CudaVariables;

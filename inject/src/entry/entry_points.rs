@@ -10,12 +10,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use cudarc::driver::sys::{CUdriverProcAddress_flags, CUlaunchConfig, CUresult};
 
-use crate::cuda::{CuResult, Handle, Launch, MemoryFunction};
+use crate::cuda::{CuResult, Handle, Launch, MemoryFunction, StreamFunction, is_per_thread};
 use crate::os::symbol::{Cached, c_name};
 use crate::os::{SavedErrno, c_bytes, symbol};
 use crate::recorder::guard;
-use crate::session::driver_calls::then;
-use crate::session::{allocations, driver_calls, launch};
+use crate::session::driver_calls::{ContextEnd, then};
+use crate::session::{allocations, driver_calls, launch, stream_calls};
 use crate::start;
 
 /// Trampolines for each signature and default stream. Real drivers need a few; a function beyond them goes unhooked.
@@ -37,7 +37,7 @@ impl Hook {
 
     /// Whether the null stream is the thread's own in the function of this name.
     pub fn is_per_thread(&self) -> bool {
-        self.name.to_bytes().ends_with(b"_ptsz")
+        is_per_thread(self.name.to_bytes())
     }
 
     /// What to hand to the program in place of `real`. The same function always gets the same stand-in.
@@ -98,7 +98,7 @@ macro_rules! hooks {
             match REAL.get(|| find_for_export(c_name(concat!(stringify!($name), "\0")))) {
                 0 => CUresult::CUDA_ERROR_NOT_FOUND as CuResult,
                 // SAFETY: the address is the driver's function of this name.
-                real => unsafe { hook(real, stringify!($name).ends_with("_ptsz"), $($argument),*) },
+                real => unsafe { hook(real, is_per_thread(stringify!($name).as_bytes()), $($argument),*) },
             }
         }
     };
@@ -125,7 +125,7 @@ hooks! {
         });
     extended: cuLaunchKernelEx | cuLaunchKernelEx_ptsz,
         (config: *const CUlaunchConfig, function: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void)
-        => |real, per_thread| launch::around(per_thread, real, || Some(Launch::of_config(function, config.as_ref()?)));
+        => |real, per_thread| launch::around(per_thread, real, || Launch::of_config(function, config));
     graph: cuGraphLaunch | cuGraphLaunch_ptsz, (graph: Handle, stream: Handle)
         => |real, per_thread| launch::around_graph(per_thread, real, graph, stream);
 
@@ -171,11 +171,11 @@ hooks! {
     unload: cuModuleUnload | cuLibraryUnload, (owner: Handle)
         => |real, _| then(real(), |session| session.recorder.kernel_names.forget_handles());
     destroy: cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach | cuGreenCtxDestroy, (context: Handle)
-        => |real, _| allocations::context_destroyed(context, driver_calls::end_context(true, real));
+        => |real, _| driver_calls::end_context(ContextEnd::Destroy(context), real);
     reset: cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2, (device: c_int)
-        => |real, _| allocations::primary_context_ended(device, true, driver_calls::end_context(true, real));
+        => |real, _| driver_calls::end_context(ContextEnd::Reset(device), real);
     release: cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2, (device: c_int)
-        => |real, _| allocations::primary_context_ended(device, false, driver_calls::end_context(false, real));
+        => |real, _| driver_calls::end_context(ContextEnd::Release(device), real);
 
     allocate: cuMemAlloc_v2 | cuMemAllocManaged, (out: u64, bytes: u64, c: u64)
         => |real, _| allocations::around(MemoryFunction::Allocate, &[out, bytes], real);
@@ -184,7 +184,10 @@ hooks! {
     allocate_in_stream: cuMemAllocAsync | cuMemAllocAsync_ptsz | cuMemAllocFromPoolAsync | cuMemAllocFromPoolAsync_ptsz,
         (out: u64, bytes: u64, c: u64, d: u64)
         => |real, _| allocations::around(MemoryFunction::AllocateInStream, &[out, bytes], real);
-    free: cuMemFree_v2 | cuMemFreeAsync | cuMemFreeAsync_ptsz, (pointer: u64, b: u64)
+    free: cuMemFree_v2, (pointer: u64) => |real, _| {
+        allocations::around(MemoryFunction::Free, &[pointer], || stream_calls::around(StreamFunction::FREE, &[], false, real))
+    };
+    free_in_stream: cuMemFreeAsync | cuMemFreeAsync_ptsz, (pointer: u64, b: u64)
         => |real, _| allocations::around(MemoryFunction::Free, &[pointer], real);
     create_handle: cuMemCreate, (out: u64, bytes: u64, properties: u64, flags: u64)
         => |real, _| allocations::around(MemoryFunction::Create, &[out, bytes, properties], real);
@@ -196,6 +199,40 @@ hooks! {
         => |real, _| allocations::around(MemoryFunction::Map, &[pointer, bytes, offset, handle], real);
     unmap: cuMemUnmap, (pointer: u64, bytes: u64)
         => |real, _| allocations::around(MemoryFunction::Unmap, &[pointer, bytes], real);
+
+    // None of these has more than four arguments, and each reads only those that it has.
+    synchronize_stream: cuStreamSynchronize | cuStreamSynchronize_ptsz, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::SYNCHRONIZE_STREAM, &[a, b, c, d], per_thread, real);
+    synchronize_context: cuCtxSynchronize, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::SYNCHRONIZE_CONTEXT, &[a, b, c, d], per_thread, real);
+    synchronize_given_context: cuCtxSynchronize_v2, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::SYNCHRONIZE_GIVEN_CONTEXT, &[a, b, c, d], per_thread, real);
+    synchronize_event: cuEventSynchronize, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::SYNCHRONIZE_EVENT, &[a, b, c, d], per_thread, real);
+    copy: cuMemcpy | cuMemcpy_ptds, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::COPY, &[a, b, c, d], per_thread, real);
+    upload: cuMemcpyHtoD_v2 | cuMemcpyHtoD_v2_ptds, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::UPLOAD, &[a, b, c, d], per_thread, real);
+    download: cuMemcpyDtoH_v2 | cuMemcpyDtoH_v2_ptds, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::DOWNLOAD, &[a, b, c, d], per_thread, real);
+    copy_async: cuMemcpyAsync | cuMemcpyAsync_ptsz, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::COPY_ASYNC, &[a, b, c, d], per_thread, real);
+    upload_async: cuMemcpyHtoDAsync_v2 | cuMemcpyHtoDAsync_v2_ptsz, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::UPLOAD_ASYNC, &[a, b, c, d], per_thread, real);
+    download_async: cuMemcpyDtoHAsync_v2 | cuMemcpyDtoHAsync_v2_ptsz, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::DOWNLOAD_ASYNC, &[a, b, c, d], per_thread, real);
+    query_stream: cuStreamQuery | cuStreamQuery_ptsz, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::QUERY_STREAM, &[a, b, c, d], per_thread, real);
+    query_event: cuEventQuery, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::QUERY_EVENT, &[a, b, c, d], per_thread, real);
+    record_event: cuEventRecord | cuEventRecord_ptsz, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::RECORD_EVENT, &[a, b, c, d], per_thread, real);
+    record_event_with_flags: cuEventRecordWithFlags | cuEventRecordWithFlags_ptsz, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::RECORD_EVENT_WITH_FLAGS, &[a, b, c, d], per_thread, real);
+    wait_for_event: cuStreamWaitEvent | cuStreamWaitEvent_ptsz, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::WAIT_FOR_EVENT, &[a, b, c, d], per_thread, real);
+    destroy_stream: cuStreamDestroy | cuStreamDestroy_v2, (a: u64, b: u64, c: u64, d: u64)
+        => |real, per_thread| stream_calls::around(StreamFunction::DESTROY_STREAM, &[a, b, c, d], per_thread, real);
 }
 
 /// # Safety
@@ -212,6 +249,12 @@ unsafe fn wrap_answer(result: CuResult, name: *const c_char, out: *mut usize, ve
             b"cuMemAlloc" if version >= 3020 => b"cuMemAlloc_v2",
             b"cuMemAllocPitch" if version >= 3020 => b"cuMemAllocPitch_v2",
             b"cuMemFree" if version >= 3020 => b"cuMemFree_v2",
+            b"cuMemcpyHtoD" if version >= 3020 => b"cuMemcpyHtoD_v2",
+            b"cuMemcpyDtoH" if version >= 3020 => b"cuMemcpyDtoH_v2",
+            b"cuMemcpyHtoDAsync" if version >= 3020 => b"cuMemcpyHtoDAsync_v2",
+            b"cuMemcpyDtoHAsync" if version >= 3020 => b"cuMemcpyDtoHAsync_v2",
+            // It takes a context since CUDA 13.
+            b"cuCtxSynchronize" if version >= 13000 => b"cuCtxSynchronize_v2",
             _ => name,
         };
         if let Some(hook) = Hook::named(name) {

@@ -4,7 +4,7 @@
 //! in the step, and tells apart the matmuls of several sizes that one kernel runs with one grid.
 
 use foldhash::HashMap;
-use kerntap_trace::{Job, Record, Work, WorkId};
+use kerntap_trace::{Job, Place, WorkId};
 
 use super::names::KernelNames;
 use super::schedule::{Budget, Schedule};
@@ -107,29 +107,20 @@ impl Kinds {
         driver: &Driver,
         names: &KernelNames,
         budget: &Budget,
-        launch: &Launch,
+        (launch, place): (&Launch, Option<Place>),
         found: &Found,
     ) -> Option<WorkId> {
         let function = found.function?;
         let &Launch { target, grid, block, shared: dynamic_shared_bytes, .. } = launch;
-        // SAFETY: the caller's promise.
-        let (job, place) = unsafe {
-            let job = match launch.is_graph {
-                true => Job::Graph { id: names.graph_id(target) },
-                false => {
-                    let name = names.id(sink, driver, target)?;
-                    Job::Kernel { name, grid, block, dynamic_shared_bytes, static_shared_bytes: None, registers: None }
-                }
-            };
-            (job, driver.place(launch.stream))
+        let job = match launch.is_graph {
+            true => Job::Graph { id: names.graph_id(target) },
+            false => {
+                // SAFETY: the caller's promise.
+                let name = unsafe { names.id(sink, driver, target) }?;
+                Job::Kernel { name, grid, block, dynamic_shared_bytes, static_shared_bytes: None, registers: None }
+            }
         };
-        let key = Key::of(("work", job, place));
-        let work = sink.ids.find(key).map(WorkId).or_else(|| {
-            let id = WorkId::new(sink.ids.fresh(), true);
-            sink.define(Record::Work(Work { id, job, place }), 0)?;
-            sink.ids.publish(key, id.0);
-            Some(id)
-        })?;
+        let work = sink.define_launch(job, place)?;
 
         if self.kinds.len() >= MAX_KINDS {
             self.kinds.clear();

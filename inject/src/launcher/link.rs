@@ -1,6 +1,7 @@
 //! How the library reaches its launcher: through the run's folder or, when attached, through a mailbox.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -36,6 +37,18 @@ impl Link {
         match self {
             Self::Folder(folder) => folder.stop_requested(),
             Self::Mailbox(writer) => writer.mailbox.stop.load(SeqCst) != 0 || writer.is_abandoned(),
+        }
+    }
+
+    /// It changes whenever the launcher asks for this process's progress and stacks.
+    pub fn stacks_request(&self) -> Option<PathBuf> {
+        self.folder()?.stacks_request()
+    }
+
+    /// An attached launcher reads the record itself.
+    pub fn report_stuck(&self, pid: u32, time: Nanos) {
+        if let Some(folder) = self.folder() {
+            let _ = folder.report(Marker::Stuck, &format!("{pid} {}", time.0));
         }
     }
 

@@ -1,13 +1,12 @@
 //! The driver's own allocations: plain CUDA, other libraries' pools, and the segments of PyTorch's cache.
 
-use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kerntap_ledger::Change;
 use kerntap_trace::Nanos;
 
 use super::collector::{Memory, NOT_REPORTED};
-use crate::cuda::{Handle, MemoryOutcome};
+use crate::cuda::MemoryOutcome;
 use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sink::AllocationSite;
@@ -83,22 +82,8 @@ impl Memory {
         }
     }
 
-    pub fn context_destroyed(&self, recorder: &'static Recorder, thread: &mut Thread, context: Handle) {
-        let change = Change::ContextDestroyed { context: context as u64 };
+    /// `change` says which context has ended, and its blocks with it.
+    pub fn context_ended(&self, recorder: &'static Recorder, thread: &mut Thread, change: Change) {
         self.send(recorder, thread, change, AllocationSite::default(), os::now());
-    }
-
-    /// The primary context was reset or, if `is_certain` is false, lost one of its references.
-    pub fn primary_context_ended(
-        &self,
-        recorder: &'static Recorder,
-        thread: &mut Thread,
-        device: c_int,
-        is_certain: bool,
-    ) {
-        if is_certain || self.queries.has_primary_context(device) == Some(false) {
-            let change = Change::DeviceReset { device: device as u32 };
-            self.send(recorder, thread, change, AllocationSite::default(), os::now());
-        }
     }
 }

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use foldhash::{HashMap, HashSet};
 use kerntap_trace::{
-    Activity, Call, Correlation, Job, MachineCode, Place, Record, Sample, Text, TextId, Timing, Work, WorkId, Writer,
+    Activity, Call, Correlation, Job, MachineCode, Place, Progress, Record, Sample, Text, TextId, Timing, Work, WorkId,
+    Writer,
 };
 
 use super::listing::Listing;
@@ -41,6 +42,13 @@ impl<W: Write> Encoder<W> {
         self.listing.write_counts(is_checkpoint, &mut self.writer)
     }
 
+    pub fn write_progress(&mut self, progress: Progress) -> io::Result<()> {
+        if !progress.streams.is_empty() {
+            self.listing.list_recent(&mut self.writer)?;
+        }
+        self.writer.record(&Record::Progress(progress))
+    }
+
     pub fn encode(&mut self, event: Event) -> io::Result<()> {
         match event {
             Event::Call(api, call, correlation) => {
@@ -70,6 +78,7 @@ impl<W: Write> Encoder<W> {
                 }
                 self.writer.record(&Record::Utilizations(samples))
             }
+            Event::Launched(launched) => self.writer.row(launched),
             // The bookkeeper takes these.
             Event::Memory(_) => Ok(()),
             Event::Range(event) => self.writer.range(event),

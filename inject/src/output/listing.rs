@@ -1,6 +1,7 @@
 //! Keeps a sampled recording small enough to report on after days. The first launches are all listed. Of the later ones,
 //! ever fewer stretches are, and the rest are only counted.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ const ALL_LISTED: u64 = 4 << 20;
 const STRETCH: u64 = 1 << 16;
 /// After N times this many launches, one stretch in N is listed. Ten billion launches then list twelve million.
 const THINNING: u64 = 1 << 20;
+/// The last launches are kept back, as a stall or a fault may need them. This is more than a stream can queue.
+const RECENT: usize = 4096;
 const COUNTS_EVERY: Duration = Duration::from_millis(800);
 
 #[derive(Default)]
@@ -23,6 +26,8 @@ pub struct Listing {
     resumes_at: u64,
     /// When the last listed launch was made, while launches are only counted.
     paused_at: Option<Nanos>,
+    /// Neither listed nor counted yet.
+    recent: VecDeque<Launch>,
     counts: HashMap<WorkId, u64>,
     counts_due: Nanos,
 }
@@ -36,10 +41,12 @@ impl Listing {
     pub fn add(&mut self, launch: Launch, writer: &mut Writer<impl Write>) -> io::Result<()> {
         self.launches += 1;
         if self.launches <= self.resumes_at {
-            *self.counts.entry(launch.work).or_default() += 1;
+            self.count_recent(RECENT - 1);
+            self.recent.push_back(launch);
             return Ok(());
         }
         if self.paused_at.take().is_some() {
+            self.count_recent(0);
             writer.record(&Record::Window(Window::Opened(launch.time)))?;
         }
         if self.launches >= ALL_LISTED && self.launches.is_multiple_of(STRETCH) {
@@ -50,8 +57,25 @@ impl Listing {
         writer.launch(launch)
     }
 
+    fn count_recent(&mut self, kept: usize) {
+        for launch in self.recent.drain(..self.recent.len().saturating_sub(kept)) {
+            *self.counts.entry(launch.work).or_default() += 1;
+        }
+    }
+
+    /// Starts a listed stretch with the launches that were kept back.
+    pub fn list_recent(&mut self, writer: &mut Writer<impl Write>) -> io::Result<()> {
+        let Some(first) = self.recent.front() else { return Ok(()) };
+        writer.record(&Record::Window(Window::Opened(first.time)))?;
+        (self.paused_at, self.resumes_at) = (None, self.launches);
+        self.recent.drain(..).try_for_each(|launch| writer.launch(launch))
+    }
+
     /// Writes the counts now and then, and at once if `is_urgent`.
     pub fn write_counts(&mut self, is_urgent: bool, writer: &mut Writer<impl Write>) -> io::Result<()> {
+        if is_urgent {
+            self.count_recent(0);
+        }
         if self.counts.is_empty() || !is_urgent && os::now() < self.counts_due {
             return Ok(());
         }

@@ -12,13 +12,14 @@ pub use flush::FlushResponder;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use kerntap_trace::{Folder, Record, SourceId, Stage, Writer};
+use kerntap_trace::{Folder, ProgressReason, Record, SourceId, Stage, Writer};
 
 use self::bookkeeper::Bookkeeper;
 use self::encoder::Encoder;
 use self::part::Part;
 use crate::launcher::Link;
 use crate::os;
+use crate::progress::Watch;
 use crate::session::control::TICK;
 use crate::session::{FINAL, Session};
 use crate::sink::Event;
@@ -66,6 +67,7 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
     // Only gaps have been sampled since the last checkpoint. A frame of those would make a slow exec look like a kill.
     let mut is_settled = false;
     let (mut responder, mut bookkeeper) = (FlushResponder::new(session), Bookkeeper::default());
+    let mut watch = Watch::new();
     responder.announce();
     loop {
         responder.poll(session);
@@ -75,6 +77,9 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
             is_settled = false;
             encoder.writer.record(&notice)?;
         }
+        // Both are final if the control thread could not be started.
+        let is_checkpoint = flushed > written || flushed == FINAL;
+        let progress = watch.look(&session.progress, &session.recorder, is_checkpoint);
         let visit = session.memory.as_ref().map(|memory| (os::now(), memory.next_serial()));
         // The rings first, as the channel then holds all that their events refer to.
         session.sink().rings.take(&mut calls);
@@ -88,8 +93,6 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
                 _ => encoder.encode(event)?,
             }
         }
-        // Both are final if the control thread could not be started.
-        let is_checkpoint = flushed > written || flushed == FINAL;
         if let Some(visit) = visit {
             calls.retain(|event| !bookkeeper.take(event));
             bookkeeper.book(visit, is_checkpoint);
@@ -100,6 +103,16 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
         }
         calls.drain(..).chain(buffers.drain(..)).try_for_each(|event| encoder.encode(event))?;
         calls.shrink_to(USUAL_CALLS);
+        if let Some((progress, has_become_stuck)) = progress
+            && !(is_settled && progress.reason == ProgressReason::Resumed)
+        {
+            let time = progress.time;
+            encoder.write_progress(progress)?;
+            encoder.writer.flush()?;
+            if has_become_stuck {
+                session.sink().config.link.report_stuck(session.sink().pid, time);
+            }
+        }
         encoder.write_counts(is_checkpoint)?;
         if is_checkpoint {
             bookkeeper.write(true, &mut encoder.writer)?;

@@ -8,6 +8,7 @@ use crate::kernels::Kinds;
 use crate::nvtx::Annotations;
 use crate::os;
 use crate::sink::{HostCall, ThreadRing};
+use crate::streams::ThreadProgress;
 
 #[derive(Default)]
 pub struct Thread {
@@ -19,6 +20,7 @@ pub struct Thread {
     pub measured: Option<Correlation>,
     pub ring: ThreadRing,
     pub sampling: SamplingState,
+    pub progress: ThreadProgress,
     pub annotations: Annotations,
     pub stack_walk: StackWalkState,
 }
@@ -52,7 +54,7 @@ impl Thread {
     fn register(&mut self, recorder: &'static Recorder) -> ThreadId {
         let thread = os::thread_id();
         self.known = Some((recorder, thread));
-        (self.stack_walk, self.ring, self.sampling, self.call) = Default::default();
+        (self.stack_walk, self.ring, self.sampling, self.progress, self.call) = Default::default();
         if let Some(name) = recorder.sink.intern(&os::thread_name()) {
             recorder.sink.define(Record::ThreadName(ThreadName { thread, name, from_nvtx: false }), 0);
         }

@@ -3,7 +3,6 @@
 //! If the launch waits for the GPU, a closed gate would deadlock. A watchdog opens any gate that stays closed, and does
 //! nothing else: no I/O, no lock and no CUDA call.
 
-use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -22,18 +21,14 @@ pub struct Word(&'static AtomicU32);
 
 impl Word {
     pub fn new() -> Option<Self> {
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the mapping is new, zeroed and never removed.
-        unsafe {
-            let page = Some(libc::mmap(null_mut(), os::page_bytes(), access, flags, -1, 0));
-            let page = page.filter(|page| *page != libc::MAP_FAILED)?;
-            // After a fork, a write would go to a copy of the page, and the GPU would wait on the original for ever.
-            (libc::madvise(page, os::page_bytes(), libc::MADV_DONTFORK) == 0).then(|| Self(&*page.cast()))
-        }
+        os::lasting_page()?.first().map(Self)
     }
 
     /// In the calling thread's context.
     pub fn share(self, events: &Events) -> Option<Gate> {
+        if !events.can_hold() {
+            return None;
+        }
         // SAFETY: the word starts a page that stays mapped.
         unsafe { events.share(self.0.as_ptr().cast(), os::page_bytes()) }.map(|address| Gate { word: self, address })
     }

@@ -6,7 +6,7 @@ mod timer;
 
 use std::sync::OnceLock;
 
-use kerntap_trace::{self as trace, Origin};
+use kerntap_trace::{self as trace, Nanos, Origin};
 
 use self::bursts::Bursts;
 use self::timer::Timer;
@@ -14,6 +14,7 @@ use crate::cuda::{CuResult, Launch};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
 use crate::sink::Event;
+use crate::streams::Ticket;
 
 #[derive(Default)]
 pub struct Sampling {
@@ -22,22 +23,19 @@ pub struct Sampling {
     pub timer: Timer,
 }
 
-/// Makes the real call, and logs it if it put work on the GPU.
+/// Makes the real call. If that puts work on the GPU, it logs the launch and returns its time.
 ///
 /// # Safety
-/// `launch` describes the call that `real` makes.
+/// `launch` describes the call that `real` makes, on a stream that is not being captured.
 #[inline]
 pub unsafe fn around(
     sampling: &'static Sampling,
     recorder: &'static Recorder,
     thread: &mut Thread,
     launch: &Launch,
+    ticket: &Ticket,
     real: &mut dyn FnMut() -> CuResult,
-) -> Option<()> {
-    // SAFETY: the program is about to launch on this stream.
-    if recorder.captures.any() && unsafe { recorder.driver.is_capturing(launch.stream) } == Some(true) {
-        return None;
-    }
+) -> Option<Nanos> {
     let id = thread.prepare_event(recorder);
     let state = &mut thread.sampling;
     let has_several_gpus = *os::get_or_race(&sampling.has_several_gpus, || recorder.driver.device_count() != Some(1));
@@ -56,14 +54,11 @@ pub unsafe fn around(
     }
     // SAFETY: the driver has just accepted the launch's handles.
     let work = found.work.or_else(|| unsafe {
-        state.kinds.define(
-            &recorder.sink,
-            &recorder.driver,
-            &recorder.kernel_names,
-            &sampling.timer.budget,
-            launch,
-            &found,
-        )
+        // The records of progress name a stream by the place that it was first seen to have.
+        let stream = if ticket.knows_stream { thread.progress.current() } else { None };
+        let place = stream.map(|stream| stream.place).or_else(|| recorder.driver.place(launch.stream));
+        let Recorder { sink, driver, kernel_names, .. } = recorder;
+        state.kinds.define(sink, driver, kernel_names, &sampling.timer.budget, (launch, place), &found)
     })?;
     if timed.is_some() {
         state.kinds.reschedule(&found, &sampling.timer.budget);
@@ -72,11 +67,15 @@ pub unsafe fn around(
     let mut origin = Origin::default();
     if recorder.call_sites.has_python() {
         recorder.call_sites.last_call.call_ends(time);
-        if sampling.bursts.walks(&mut state.unwalked, found.is_new_function) {
+        let is_in_burst = sampling.bursts.walks(&mut state.unwalked, found.is_new_function);
+        // The line of a collective must not be inferred, as a rank that hangs has often left the usual order.
+        if is_in_burst || ticket.kernel.is_some_and(|kernel| kernel.is_collective) {
             origin = recorder.call_sites.of_call(&recorder.sink, id, &mut thread.stack_walk, time, true);
+        }
+        if is_in_burst {
             sampling.bursts.walked(thread.stack_walk.was_new, recorder.call_sites.is_capturing_shapes());
         }
     }
     recorder.sink.send_through(&mut thread.ring, Event::Launch(trace::Launch { thread: id, time, work, origin }));
-    Some(())
+    Some(time)
 }

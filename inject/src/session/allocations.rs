@@ -1,15 +1,13 @@
 //! Passes allocations to the memory collector. They are followed outside the recording window too, as a block that was
 //! allocated before it may be alive at the peak.
 
-use std::ffi::c_int;
-
 use super::state::Session;
-use crate::cuda::{CuResult, Handle, MemoryFunction, MemoryOutcome};
+use crate::cuda::{CuResult, MemoryFunction, MemoryOutcome};
 use crate::memory::{Memory, TensorReport};
 use crate::recorder::{Recorder, Thread, guard};
 
 #[inline]
-fn with_memory(work: impl FnOnce(&Memory, &'static Recorder, &mut Thread)) {
+pub(super) fn with_memory(work: impl FnOnce(&Memory, &'static Recorder, &mut Thread)) {
     if let Some(session) = Session::current()
         && let Some(memory) = &session.memory
         && !session.status().has_ended()
@@ -60,18 +58,4 @@ pub unsafe fn around(function: MemoryFunction, arguments: &[u64], real: impl FnO
 pub unsafe fn on_callback(function: MemoryFunction, arguments: *const u64, result: Option<CuResult>) {
     // SAFETY: the struct holds the arguments in order, and each of those that are read fills a word.
     record(unsafe { result.map_or_else(|| function.before(arguments), |result| function.after(arguments, result)) });
-}
-
-pub fn context_destroyed(context: Handle, result: CuResult) -> CuResult {
-    if result == 0 {
-        with_memory(|memory, recorder, thread| memory.context_destroyed(recorder, thread, context));
-    }
-    result
-}
-
-pub fn primary_context_ended(device: c_int, is_certain: bool, result: CuResult) -> CuResult {
-    if result == 0 {
-        with_memory(|memory, recorder, thread| memory.primary_context_ended(recorder, thread, device, is_certain));
-    }
-    result
 }

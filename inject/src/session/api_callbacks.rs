@@ -6,8 +6,7 @@ use cudarc::cupti::sys::{CUpti_ApiCallbackSite, CUpti_CallbackData};
 use kerntap_trace::{Correlation, Nanos};
 
 use super::state::Session;
-use super::{allocations, resource_callbacks};
-use crate::cuda::{CuResult, MemoryFunction};
+use super::{attached_calls, resource_callbacks};
 use crate::cupti::{Api, api};
 use crate::os;
 use crate::recorder::guard;
@@ -44,16 +43,25 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
         }
         return;
     }
-    if api.0 == api::DRIVER
-        && session.sink().config.link.is_attached()
-        && let Some(function) = session.tracer().and_then(|tracer| MemoryFunction::named(tracer.api_name(api)))
-    {
-        // SAFETY: CUPTI passes the call's arguments and, at its exit, its result.
-        unsafe {
-            let result = (!entering).then(|| *data.functionReturnValue.cast::<CuResult>());
-            allocations::on_callback(function, data.functionParams.cast(), result);
-        }
+    let followed = session.tracer().and_then(|tracer| tracer.followed(api));
+    let Some((function, is_recorded)) = followed else { return record(session, api, correlation, entering, start) };
+    // SAFETY: the data are those of this function's callback.
+    let follow = || unsafe { attached_calls::on_callback(session, function, data, entering) };
+    // The order is that of a hook around the call.
+    if entering {
+        follow();
     }
+    if is_recorded {
+        record(session, api, correlation, entering, start);
+    }
+    if !entering {
+        follow();
+    }
+}
+
+/// `start` is a word that CUPTI keeps from the call's entry to its exit.
+#[inline(always)]
+fn record(session: &'static Session, api: Api, correlation: Correlation, entering: bool, start: &mut u64) {
     guard::enter(|thread| {
         if session.counters.as_ref().is_some_and(|counters| !counters.sees_call(thread, entering, correlation)) {
             // The library made this call itself, so it is not recorded.
@@ -70,6 +78,7 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
                     session.recorder.call_sites.look_ahead(&mut thread.stack_walk);
                 }
                 *start = os::now().0;
+                thread.progress.traced_call = Some((correlation, Nanos(*start)));
                 session.recorder.call_sites.last_call.call_begins();
             }
         } else if *start != 0 {

@@ -1,11 +1,14 @@
 //! What the hooks do about contexts, code, captures and graphs.
 
+use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cudarc::driver::sys::CUresult;
+use kerntap_ledger::Change;
 
+use super::allocations::with_memory;
 use super::state::Session;
 use crate::cuda::{CuResult, Handle};
 use crate::recorder::guard;
@@ -49,15 +52,42 @@ pub fn stop_profiling(session: &Session) {
     }
 }
 
-/// `is_certain` is false for a release, after which the context may live on.
-pub fn end_context(is_certain: bool, real: impl FnOnce() -> CuResult) -> CuResult {
+/// How the program ends a context.
+#[derive(Clone, Copy)]
+pub enum ContextEnd {
+    Destroy(Handle),
+    /// These two are for the primary context of a device. It may live on after a release.
+    Reset(c_int),
+    Release(c_int),
+}
+
+pub fn end_context(end: ContextEnd, real: impl FnOnce() -> CuResult) -> CuResult {
+    let is_certain = !matches!(end, ContextEnd::Release(_));
     with_session(|session| {
         session.sampling.timer.context_ends(&session.recorder, is_certain);
         if let Some(counters) = &session.counters {
             counters.waiter.context_ends(is_certain);
         }
     });
-    then(real(), |session| session.recorder.kernel_names.forget_handles())
+    let mut change = None;
+    let result = then(real(), |session| {
+        session.recorder.kernel_names.forget_handles();
+        change = match end {
+            ContextEnd::Destroy(context) => {
+                session.progress.context_destroyed(context);
+                Some(Change::ContextDestroyed { context: context as u64 })
+            }
+            ContextEnd::Release(device) if session.recorder.driver.has_primary_context(device) == Some(true) => None,
+            ContextEnd::Reset(device) | ContextEnd::Release(device) => {
+                session.progress.device_reset(device as u32);
+                Some(Change::DeviceReset { device: device as u32 })
+            }
+        };
+    });
+    if let Some(change) = change {
+        with_memory(|memory, recorder, thread| memory.context_ended(recorder, thread, change));
+    }
+    result
 }
 
 pub fn begin_capture(real: impl FnOnce() -> CuResult) -> CuResult {

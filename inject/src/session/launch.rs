@@ -1,12 +1,10 @@
-//! What a launch hook does: sample the launch, or measure its counters, or choose how CUPTI sees a graph, or nothing.
+//! What a launch hook does: follow the launch's progress, and sample it, measure its counters, or leave it to CUPTI.
 
 use super::state::Session;
-use crate::cuda::{CuResult, Handle, Launch};
-use crate::recorder::guard;
+use crate::cuda::{CuResult, Handle, Launch, resolve_stream};
+use crate::recorder::{Thread, guard};
 use crate::sampling;
-
-/// `CU_STREAM_PER_THREAD`.
-const PER_THREAD_STREAM: Handle = 2 as Handle;
+use crate::streams::Ticket;
 
 /// Makes the real call, once.
 ///
@@ -18,26 +16,23 @@ pub unsafe fn around(
     real: impl Fn() -> CuResult,
     describe: impl FnOnce() -> Option<Launch>,
 ) -> CuResult {
-    let Some(session) =
-        Session::recording().filter(|session| session.status().is_sampling() || session.counters.is_some())
-    else {
+    let Some((session, mut launch)) = Session::recording().and_then(|session| Some((session, describe()?))) else {
         return real();
     };
-    let mut result = None;
-    if let Some(mut launch) = describe() {
-        if per_thread && launch.stream.is_null() {
-            launch.stream = PER_THREAD_STREAM;
-        }
-        if let Some(counters) = &session.counters
-            && !session.status().is_sampling()
-        {
-            // SAFETY: the caller's promise.
-            return unsafe { counters.around(&session.recorder, &launch, &mut || real()) };
-        }
-        // SAFETY: the caller's promise.
-        unsafe { sample(session, &launch, &mut || *result.get_or_insert_with(&real)) };
+    launch.stream = resolve_stream(launch.stream, per_thread);
+    // SAFETY: `launch` describes the call that `real` makes.
+    unsafe {
+        if session.status().is_sampling() { sample(session, &launch, &real) } else { trace(session, &launch, &real) }
     }
-    result.unwrap_or_else(real)
+}
+
+/// # Safety
+/// The program is about to make this launch.
+#[inline]
+unsafe fn is_captured(session: &Session, launch: &Launch) -> bool {
+    let recorder = &session.recorder;
+    // SAFETY: the program is about to launch on this stream.
+    recorder.captures.any() && unsafe { recorder.driver.is_capturing(launch.stream) } == Some(true)
 }
 
 /// All the entry points share this one copy. The real call is made inside the guard, so that another preloaded library
@@ -46,9 +41,74 @@ pub unsafe fn around(
 /// # Safety
 /// `launch` describes the call that `real` makes.
 #[inline(never)]
-unsafe fn sample(session: &'static Session, launch: &Launch, real: &mut dyn FnMut() -> CuResult) {
+unsafe fn sample(session: &'static Session, launch: &Launch, real: &dyn Fn() -> CuResult) -> CuResult {
+    let (Session { recorder, progress, .. }, mut result) = (session, None);
+    // SAFETY: `launch` describes the call that `real` makes, and a time is only given once the driver has accepted it.
+    guard::enter(|thread| unsafe {
+        if is_captured(session, launch) {
+            return;
+        }
+        thread.id(recorder);
+        let ticket = progress.before_launch(recorder, thread, launch);
+        let real = &mut || *result.get_or_insert_with(real);
+        match (sampling::around(&session.sampling, recorder, thread, launch, &ticket, real), result) {
+            (Some(time), _) => _ = progress.after_launch(recorder, thread, launch, ticket, time),
+            (None, Some(error)) => progress.launch_failed(recorder, thread, launch, ticket, error),
+            (None, None) => {}
+        }
+    });
+    result.unwrap_or_else(real)
+}
+
+/// The real call is made outside the guard, as CUPTI's callbacks record it.
+///
+/// # Safety
+/// `launch` describes the call that `real` makes.
+#[inline(never)]
+unsafe fn trace(session: &'static Session, launch: &Launch, real: &dyn Fn() -> CuResult) -> CuResult {
     // SAFETY: `launch` describes the call that `real` makes.
-    guard::enter(|thread| unsafe { sampling::around(&session.sampling, &session.recorder, thread, launch, real) });
+    unsafe {
+        let is_followed = !session.sink().config.link.is_attached() && !is_captured(session, launch);
+        let ticket =
+            if is_followed { guard::enter(|thread| before_traced(session, thread, launch)).flatten() } else { None };
+        let result = match &session.counters {
+            Some(counters) => counters.around(&session.recorder, launch, &mut || real()),
+            None => real(),
+        };
+        if let Some(ticket) = ticket {
+            guard::enter(|thread| after_traced(session, thread, launch, ticket, result));
+        }
+        result
+    }
+}
+
+/// # Safety
+/// The program is about to make this launch, on a stream that is not being captured.
+#[inline]
+pub(super) unsafe fn before_traced(session: &'static Session, thread: &mut Thread, launch: &Launch) -> Option<Ticket> {
+    if !session.progress.follows_launches() || session.tracing().is_none() {
+        return None;
+    }
+    thread.id(&session.recorder);
+    // SAFETY: the caller's promise.
+    Some(unsafe { session.progress.before_launch(&session.recorder, thread, launch) })
+}
+
+/// # Safety
+/// The program has just made this launch, which returned `result`.
+#[inline]
+pub(super) unsafe fn after_traced(
+    session: &'static Session,
+    thread: &mut Thread,
+    launch: &Launch,
+    ticket: Ticket,
+    result: CuResult,
+) {
+    match result {
+        // SAFETY: the driver has just accepted the launch.
+        0 => unsafe { session.progress.after_traced_launch(&session.recorder, thread, launch, ticket) },
+        error => session.progress.launch_failed(&session.recorder, thread, launch, ticket, error),
+    }
 }
 
 /// # Safety

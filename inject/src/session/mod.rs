@@ -2,6 +2,7 @@
 
 pub mod allocations;
 pub mod api_callbacks;
+mod attached_calls;
 pub mod buffer_callbacks;
 mod checkpoints;
 pub mod control;
@@ -10,6 +11,7 @@ pub mod launch;
 pub mod ranges;
 mod resource_callbacks;
 mod state;
+pub mod stream_calls;
 mod window;
 
 pub use checkpoints::FINAL;

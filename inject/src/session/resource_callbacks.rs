@@ -41,6 +41,9 @@ pub unsafe fn on_callback(session: &'static Session, api: Api, data: *const c_vo
     if api.0 != api::RESOURCE || session.status().has_ended() {
         return;
     }
+    if api == api::MODULE_UNLOADING {
+        return session.recorder.kernel_names.forget_handles();
+    }
     if api == api::CONTEXT_CREATED {
         os::shielded(|| tracer.context_was_created(session.sink()));
         return;

@@ -17,6 +17,7 @@ use crate::cupti::{Callback, Complete, Request};
 use crate::launcher::Config;
 use crate::memory::Memory;
 use crate::os;
+use crate::progress::Progress;
 use crate::recorder::Recorder;
 use crate::sampling::Sampling;
 use crate::sink::{Sink, Source, State, Status, WriteAccess};
@@ -41,6 +42,7 @@ pub struct Session {
     pub sampling: Sampling,
     pub counters: Option<Box<Counters>>,
     pub memory: Option<Memory>,
+    pub progress: Progress,
     access: WriteAccess,
     /// Held while recording resumes, pauses or stops, so that CUPTI's activities follow the state.
     changing: Mutex<()>,
@@ -116,6 +118,7 @@ impl Session {
             sampling: Sampling::default(),
             counters,
             memory: (!config.settings.no_memory).then(Memory::new),
+            progress: Progress::new(&config.settings),
             access,
             changing: Mutex::new(()),
             leaving: Mutex::new(()),

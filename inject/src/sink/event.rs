@@ -1,7 +1,7 @@
 //! What travels through the channel to the writer.
 
 use kerntap_trace::{
-    Correlation, GraphNode, Job, Launch, Nanos, Origin, Place, RangeEvent, Record, Sample, ThreadId, Timing,
+    Correlation, GraphNode, Job, Launch, Launched, Nanos, Origin, Place, RangeEvent, Record, Sample, ThreadId, Timing,
     Utilization,
 };
 
@@ -13,6 +13,8 @@ pub enum Event {
     Call(Api, HostCall, Correlation),
     /// From a launch hook.
     Launch(Launch),
+    /// What the last call of a trace has launched.
+    Launched(Launched),
     Memory(MemoryEvent),
     Timing(Timing),
     Activities(FullBuffer),

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_channel::{Receiver, Sender};
-use kerntap_trace::{Nanos, Record, Text, TextId};
+use kerntap_trace::{Job, Nanos, Place, Record, Text, TextId, Work, WorkId};
 use parking_lot::Mutex;
 
 use super::event::Event;
@@ -109,6 +109,17 @@ impl Sink {
         self.define(Record::Text(Text { id, bytes }), text.len().min(MAX_TEXT_BYTES))?;
         self.ids.publish(key, id.0);
         Some(id)
+    }
+
+    /// The id of the work of a kernel or a graph. `None` if it could not be defined.
+    pub fn define_launch(&self, job: Job, place: Option<Place>) -> Option<WorkId> {
+        let key = Key::of(("work", job, place));
+        self.ids.find(key).map(WorkId).or_else(|| {
+            let id = WorkId::new(self.ids.fresh(), true);
+            self.define(Record::Work(Work { id, job, place }), 0)?;
+            self.ids.publish(key, id.0);
+            Some(id)
+        })
     }
 
     /// Sends a record that has `bytes` on the heap. `None` if it was dropped, and must not be referred to.

@@ -15,7 +15,7 @@ use super::graphs::GraphReplays;
 use super::leak::LeakWatch;
 use super::peer_copies::{self, PeerCopies};
 use super::selection;
-use crate::cuda::{Driver, Handle};
+use crate::cuda::{Driver, Followed, Handle};
 use crate::cupti::{Api, Callback, Clock, Complete, Cupti, Execution, FullBuffer, Pool, Request, Subscriber, api};
 use crate::sink::{Event, Sink};
 use crate::{cupti, os};
@@ -31,6 +31,8 @@ pub struct Tracer {
     pub(super) subscriber: Subscriber,
     /// The calls that are recorded.
     apis: HashMap<Api, String>,
+    /// When attached, the calls that the collectors follow.
+    followed: Option<HashMap<Api, Followed>>,
     /// The offset of CUPTI's clock at the start. The writer keeps a copy up to date.
     pub clock: Clock,
     pub pool: Pool,
@@ -53,7 +55,8 @@ impl Tracer {
         let contexts = if sink.config.link.is_attached() { driver.device_count().unwrap_or(0) as u32 } else { 0 };
         let subscriber = cupti.subscribe(callback)?;
         Ok(Self {
-            apis: selection::choose(&cupti, sink.config),
+            apis: selection::choose(&cupti, sink.config.settings.api),
+            followed: sink.config.link.is_attached().then(|| selection::followed(&cupti)),
             clock: Clock::start(&cupti),
             cupti,
             subscriber,
@@ -83,6 +86,11 @@ impl Tracer {
             cupti
                 .enable_callback(self.subscriber, *api)
                 .or_else(|why| if name == "cuLaunchKernel" { Err(why) } else { Ok(()) })?;
+        }
+        if let Some(followed) = &self.followed {
+            for api in followed.keys().chain([&api::MODULE_UNLOADING]) {
+                let _ = cupti.enable_callback(self.subscriber, *api);
+            }
         }
         for api in api::PROFILER_CONTROL.iter().chain(&selection::resources(cupti)) {
             cupti.enable_callback(self.subscriber, *api)?;
@@ -128,6 +136,12 @@ impl Tracer {
 
     pub fn api_name(&self, api: Api) -> &str {
         self.apis.get(&api).map_or("", String::as_str)
+    }
+
+    /// What the collectors follow of this call, and whether it is recorded as well.
+    #[inline]
+    pub fn followed(&self, api: Api) -> Option<(Followed, bool)> {
+        Some((*self.followed.as_ref()?.get(&api)?, self.apis.contains_key(&api)))
     }
 
     /// Whether the call puts work on the GPU.

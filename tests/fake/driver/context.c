@@ -16,6 +16,7 @@ static atomic_uint last_id;
 static void create(CUcontext context, CUdevice device) {
     context->id = ++last_id;
     context->device = device;
+    context->fault = CUDA_SUCCESS;
     context->default_stream = stream_new(context);
     announce(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, context, NULL);
 }
@@ -115,8 +116,20 @@ CUresult cuCtxSynchronize(void) {
     synchronizing++;
     wait_for_context(active_context);
     synchronizing--;
-    return LEAVE(CUDA_SUCCESS);
+    return LEAVE(sticky_error(active_context));
 }
+
+#if FAKE_CUDA_VERSION >= 13000
+CUresult cuCtxSynchronize_v2(CUcontext context) {
+    ENTER(cuCtxSynchronize_v2, context);
+    if (!context) context = active_context;
+    if (!context) return LEAVE(CUDA_ERROR_INVALID_CONTEXT);
+    synchronizing++;
+    wait_for_context(context);
+    synchronizing--;
+    return LEAVE(sticky_error(context));
+}
+#endif
 
 #if FAKE_CUDA_VERSION >= 12000
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {

@@ -10,13 +10,16 @@ struct CUctx_st {
     CUdevice device;
     int references;
     CUstream default_stream;
+    _Atomic CUresult fault; // Calls return this from `fault_time` on. Nothing that is submitted after its kernel runs.
+    _Atomic uint64_t fault_time;
 };
 
 struct CUstream_st {
     uint32_t id;
     CUcontext context;
     CUgraph capture;
-    uint64_t submitted;
+    _Atomic uint64_t submitted;
+    _Atomic uint64_t marked_after; // What `submitted` was at the last stream write.
     const _Atomic uint32_t *gate; // The stream is held while this is below `gate_value`.
     uint32_t gate_value;
     uint64_t ends[QUEUE_DEPTH]; // When the most recent work finishes, as a ring.
@@ -49,6 +52,9 @@ CUstream stream_new(CUcontext context);
 CUstream stream_resolve(CUstream handle, bool per_thread); // NULL for a default one without a context.
 CUresult submit(CUstream handle, bool per_thread, Work work);
 uint64_t occupy(CUstream stream, uint64_t duration); // Returns when that much work would start.
+uint64_t end_of_work(CUstream stream);
+CUresult sticky_error(CUcontext context);
+void wait_until(uint64_t time);
 void wait_at_gate(CUstream stream);
 void wait_for_stream(CUstream stream);
 void wait_for_context(CUcontext context);

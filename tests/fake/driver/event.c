@@ -53,6 +53,23 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
     return LEAVE(CUDA_SUCCESS);
 }
 
+CUresult cuEventSynchronize(CUevent event) {
+    ENTER(cuEventSynchronize, event);
+    check(event);
+    wait_until(event->time);
+    return LEAVE(sticky_error(event->context));
+}
+
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
+    ENTER(cuStreamWaitEvent, handle, event, flags);
+    check(event);
+    CUstream stream = stream_resolve(handle, false);
+    if (!stream) return LEAVE(CUDA_ERROR_INVALID_CONTEXT);
+    uint64_t start = occupy(stream, 0);
+    if (event->time > start) occupy(stream, event->time - start);
+    return LEAVE(CUDA_SUCCESS);
+}
+
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
     ENTER(cuEventElapsedTime, milliseconds, start, end);

@@ -20,6 +20,14 @@ __attribute__((constructor)) static void read_knobs(void) {
 
 const char *fakeLastEntryPoint(void) { return last_entry_point; }
 
+// How many programmatic launches had a stream write between them and the kernel before.
+static _Atomic unsigned broken_overlaps;
+unsigned fakeBrokenOverlaps(void) { return broken_overlaps; }
+
+static bool is_programmatic(const CUlaunchConfig *config) {
+    return config->numAttrs > 0 && config->attrs[0].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+}
+
 static CUresult launch(CUfunction function, const CUlaunchConfig *shape, void **args, bool per_thread) {
     Work work = {
         .kind = WORK_KERNEL,
@@ -34,9 +42,12 @@ static CUresult launch(CUfunction function, const CUlaunchConfig *shape, void **
     // Loading a kernel's code waits for what is queued before it, so a closed gate there is a deadlock.
     CUstream stream = stream_resolve(shape->hStream, per_thread);
     if (stream && !stream->capture && (is_first_launch(function) || always_waits)) wait_at_gate(stream);
+    if (stream && is_programmatic(shape) && stream->submitted && stream->marked_after == stream->submitted)
+        broken_overlaps++;
     CUresult result = submit(shape->hStream, per_thread, work);
-    if (stream && !stream->capture && blocking) wait_for_stream(stream);
-    return result;
+    if (!stream || stream->capture || !blocking) return result;
+    wait_for_stream(stream);
+    return result ? result : sticky_error(stream->context);
 }
 
 #define ENTER_LAUNCH(label, name, symbol, ...)                                                     \

@@ -25,6 +25,9 @@ static const struct {
     ONLY(cuLibraryLoadData),
     ONLY(cuLibraryUnload),
 #endif
+#if FAKE_CUDA_VERSION >= 13000
+    V2(cuCtxSynchronize, 13000),
+#endif
     V2(cuCtxCreate, 3020),
     V2(cuCtxDestroy, 4000),
     V2(cuDevicePrimaryCtxRelease, 11000),

@@ -1,21 +1,26 @@
 // Streams and their simulated timelines. Work starts when its stream is free, lasts exactly as
 // long as it was told to, and is finished once the clock has passed its end.
+//
+// A kernel whose name holds "illegal_address" or "device_assert" faults when it ends. It and all
+// that is submitted to its context after it have no times.
 #include "driver.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <string.h>
 
 enum {
     MAX_STREAMS = 1024,
     FIRST_STREAM_ID = 7, // The id that CUPTI gives the first context's default stream.
     LAUNCH_LATENCY_NS = 5000,
+    FAULTING_NS = 700700, // A launch of any kernel that lasts this long uses an illegal address.
 };
 
 static struct CUstream_st streams[MAX_STREAMS];
 static atomic_uint stream_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void wait_until(uint64_t time) {
+void wait_until(uint64_t time) {
     int saved = errno;
     struct timespec deadline = {time / 1000000000, time % 1000000000};
     while (read_clock(CLOCK_MONOTONIC) < time)
@@ -50,12 +55,26 @@ uint64_t occupy(CUstream stream, uint64_t duration) {
     return start;
 }
 
-void wait_for_stream(CUstream stream) {
-    wait_at_gate(stream);
+uint64_t end_of_work(CUstream stream) {
     pthread_mutex_lock(&lock);
     uint64_t end = last_end(stream);
     pthread_mutex_unlock(&lock);
-    wait_until(end);
+    return end;
+}
+
+CUresult sticky_error(CUcontext context) {
+    return context->fault && read_clock(CLOCK_MONOTONIC) >= context->fault_time ? context->fault : CUDA_SUCCESS;
+}
+
+static CUresult fault_of(const Work *work) {
+    if (!work->name) return CUDA_SUCCESS;
+    if (strstr(work->name, "illegal_address") || work->duration == FAULTING_NS) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    return strstr(work->name, "device_assert") ? CUDA_ERROR_ASSERT : CUDA_SUCCESS;
+}
+
+void wait_for_stream(CUstream stream) {
+    wait_at_gate(stream);
+    wait_until(end_of_work(stream));
 }
 
 void wait_for_context(CUcontext context) {
@@ -87,6 +106,9 @@ CUresult submit(CUstream handle, bool per_thread, Work work) {
     if (!stream) return CUDA_ERROR_INVALID_CONTEXT;
     if (stream->capture) return graph_add(stream->capture, work);
 
+    CUcontext context = stream->context;
+    if (sticky_error(context)) return context->fault;
+
     work.device = stream->context->device;
     work.context = stream->context->id;
     work.stream = stream->id;
@@ -99,6 +121,8 @@ CUresult submit(CUstream handle, bool per_thread, Work work) {
     uint64_t *slot = &stream->ends[stream->submitted++ % QUEUE_DEPTH];
     uint64_t slot_free_at = *slot;
     *slot = work.end;
+    if (!context->fault && fault_of(&work)) context->fault_time = work.end, context->fault = fault_of(&work);
+    if (context->fault) work.start = work.end = 0;
     pthread_mutex_unlock(&lock);
 
     void (*on_work)(const Work *) = tools.on_work;
@@ -121,7 +145,15 @@ CUresult cuStreamSynchronize(CUstream handle) {
     if (!stream) return LEAVE(CUDA_ERROR_INVALID_CONTEXT);
     if (stream->capture) return LEAVE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     wait_for_stream(stream);
-    return LEAVE(CUDA_SUCCESS);
+    return LEAVE(sticky_error(stream->context));
+}
+
+CUresult cuStreamQuery(CUstream handle) {
+    ENTER(cuStreamQuery, handle);
+    CUstream stream = stream_resolve(handle, false);
+    if (!stream) return LEAVE(CUDA_ERROR_INVALID_CONTEXT);
+    bool is_busy = end_of_work(stream) > read_clock(CLOCK_MONOTONIC);
+    return LEAVE(is_busy ? CUDA_ERROR_NOT_READY : sticky_error(stream->context));
 }
 
 #if FAKE_CUDA_VERSION >= 12000

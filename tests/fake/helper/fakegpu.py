@@ -36,6 +36,11 @@ def launch(name, ns=1000, count=1, stream=0):
     _check(_library.gpu_launch(os.fsencode(name), _u64(ns), _u64(count), stream))
 
 
+def launch_faulting(name, stream=0):
+    """The fake driver takes this duration for an illegal address."""
+    launch(name, 700700, stream=stream)
+
+
 def copy(direction, size, stream=0):
     _check(_library.gpu_copy(direction, _u64(size), stream))
 

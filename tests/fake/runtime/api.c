@@ -36,7 +36,8 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaDeviceSynchronize(void) {
     ENTER_CALL(cudaDeviceSynchronize, v3020, NULL, NULL);
-    return LEAVE(driver.cuCtxSynchronize());
+    // From CUDA 13, the lookup gives the version that takes a context. The earlier one ignores the argument.
+    return LEAVE(((CUresult(*)(CUcontext))(void *)driver.cuCtxSynchronize)(NULL));
 }
 
 cudaError_t cudaMalloc(void **pointer, size_t bytes) {
