@@ -10,7 +10,8 @@ import torch
 
 from benchmark import workloads
 from benchmark.allocator_hook import AllocatorHook
-from benchmark.worker import timed
+from benchmark.marker_writes import MarkerWrites
+from benchmark.worker import timed, window
 
 WARM_UP_STEPS = 100
 
@@ -24,6 +25,8 @@ def history(is_on: bool) -> None:
 SWITCHES: dict[str, Callable[[], Switch]] = {
     "memory": lambda: AllocatorHook().switch,
     "history": lambda: history,
+    "markers": lambda: MarkerWrites().switch,
+    "window": lambda: window,
 }
 
 

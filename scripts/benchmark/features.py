@@ -17,6 +17,10 @@ CASES: dict[str, tuple[str, list[str] | None]] = {
     "memory-trace": ("memory", ["--mode", "trace"]),
     "memory-sample": ("memory", ["--mode", "sample"]),
     "pytorch-memory-history": ("history", None),
+    "markers-trace": ("markers", ["--mode", "trace"]),
+    "markers-sample": ("markers", ["--mode", "sample"]),
+    "pinpoint": ("markers", ["--mode", "sample", "--pinpoint"]),
+    "all-of-sample-mode": ("window", ["--mode", "sample", "--profile-from-start", "off"]),
 }
 START_TIMEOUT_S = 120
 

@@ -40,15 +40,19 @@ def burst(workload: str, steps: int, release: bool, profiled: bool) -> list[int]
     return times
 
 
+def window(is_open: bool) -> None:
+    (torch.cuda.profiler.start if is_open else torch.cuda.profiler.stop)()
+    # kerntap follows memory outside its window too.
+    allocator_hook().switch(is_open)
+
+
 def pairs(workload: str, steps: int, release: bool) -> list[int]:
     """Steps outside and inside a profiler window, by turns. The times come in that order."""
     step, times = built(workload), []
     for pair in range(steps):
         both = {}
         for inside in (False, True) if pair % 2 else (True, False):
-            (torch.cuda.profiler.start if inside else torch.cuda.profiler.stop)()
-            # kerntap follows memory outside its window too.
-            allocator_hook().switch(inside)
+            window(inside)
             both[inside] = timed(step)
         times += [both[False], both[True]]
     if release:

@@ -65,6 +65,12 @@ def python_program(name: str, *modules: str) -> list[str | Path]:
     return [sys.executable, PROGRAMS / name]
 
 
+def line_of(program: str, comment: str) -> int:
+    """The number of the program's line that ends with this comment."""
+    lines = (PROGRAMS / program).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {comment}"))
+
+
 def wheel_includes() -> list[str]:
     """Flags that find in NVIDIA's wheels the headers which a partial toolkit lacks, such as NVTX's."""
     spec = importlib.util.find_spec("nvidia")
@@ -105,7 +111,8 @@ class Run:
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
 
-    def finish(self, status: int = 0, timeout_s: float = TIMEOUT_S) -> None:
+    def finish(self, status: int | None = 0, timeout_s: float = TIMEOUT_S) -> None:
+        """With no `status`, any will do."""
         timed_out = False
         try:
             self.process.wait(self.started + timeout_s - time.monotonic())
@@ -116,7 +123,9 @@ class Run:
         print(f"$ {self.command}  # status {self.process.returncode}, {self.seconds:.1f} s")
         print(self.stdout[-1000:] + self.stderr[-2500:], end="")
         require(not timed_out, f"still running after {timeout_s:g} s: {self.command}")
-        require(self.process.returncode == status, f"status {self.process.returncode}, not {status}: {self.command}")
+        require(
+            status in (None, self.process.returncode), f"status {self.process.returncode}, not {status}: {self.command}"
+        )
 
     def first_line(self) -> str:
         """Waits until the running program has printed a line."""

@@ -5,22 +5,21 @@ from collections import Counter
 from collections.abc import Callable
 
 import pytest
-from gpu_harness import KERNTAP, PROGRAMS, Json, Lab, Trace, python_program, require
+from gpu_harness import KERNTAP, Json, Lab, Trace, line_of, python_program, require
 
 MIB = 1 << 20
 TIMEOUT_S = 200
 ALLOCATORS = {"default": "", "expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
 CASES = [
-    *((model, allocator, "trace") for model in ["resnet", "llama", "compiled", "graphs"] for allocator in ["default", "expandable"]),
+    *(
+        (model, allocator, "trace")
+        for model in ["resnet", "llama", "compiled", "graphs"]
+        for allocator in ["default", "expandable"]
+    ),
     ("resnet", "async", "trace"),
     ("llama", "async", "sample"),
     ("llama", "default", "sample"),
 ]
-
-
-def line_of(program: str, comment: str) -> int:
-    lines = (PROGRAMS / program).read_text().splitlines()
-    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {comment}"))
 
 
 def train(lab: Lab, model: str, allocator: str, mode: str) -> tuple[Json, Trace]:
@@ -32,7 +31,9 @@ def train(lab: Lab, model: str, allocator: str, mode: str) -> tuple[Json, Trace]
 
 
 @pytest.mark.parametrize(("model", "allocator", "mode"), CASES)
-def test_the_peak_and_its_categories(lab: Lab, figure: Callable[[str], None], model: str, allocator: str, mode: str) -> None:
+def test_the_peak_and_its_categories(
+    lab: Lab, figure: Callable[[str], None], model: str, allocator: str, mode: str
+) -> None:
     truth, trace = train(lab, model, allocator, mode)
     peak = trace.view()["memory"]["peak_bytes"]
     rows = [row for row in trace.rows("memory") if row["allocator"] == "pytorch"]

@@ -50,7 +50,10 @@ def test_a_fault_is_narrowed_to_64_launches_at_most(kerntap, mode):
     assert "kernel" in names
     assert 1 < len(names) <= 64
     trace = kerntap.record(python(source), "--pinpoint", output="exact.ktap", status=1)
-    assert [(row["name"], row["state"]) for row in trace.rows("unfinished")][:2] == [("kernel", "culprit"), ("after", "queued")]
+    assert [(row["name"], row["state"]) for row in trace.rows("unfinished")][:2] == [
+        ("kernel", "culprit"),
+        ("after", "queued"),
+    ]
 
 
 def test_a_kernel_that_faults_at_its_first_launch_is_the_culprit(kerntap, mode):
@@ -123,7 +126,9 @@ def test_no_alarm_from_a_healthy_run(kerntap, source):
 
 
 def test_no_alarm_from_a_stopped_process(kerntap):
-    source = "gpu.launch('kernel', count=70); print(os.getpid(), flush=True); gpu.launch('kernel', 800_000_000); gpu.sync()"
+    source = (
+        "gpu.launch('kernel', count=70); print(os.getpid(), flush=True); gpu.launch('kernel', 800_000_000); gpu.sync()"
+    )
     run = kerntap.start("-o", "out.ktap", "--quiet", "--stuck-after", "1.5", "--", *python(source))
     wait_until(lambda: run.stdout)
     os.kill(int(run.stdout), signal.SIGSTOP)

@@ -1,9 +1,10 @@
 """What the library records of allocations: the driver's own, and those of a stand-in for PyTorch's allocator."""
 
+import os
+
+import pytest
 from harness import Recording, need, wait_until
 from interpreters import VERSIONS, interpreter
-import os
-import pytest
 
 KIB, MIB = 1 << 10, 1 << 20
 
