@@ -121,7 +121,10 @@ CUresult submit(CUstream handle, bool per_thread, Work work) {
     uint64_t *slot = &stream->ends[stream->submitted++ % QUEUE_DEPTH];
     uint64_t slot_free_at = *slot;
     *slot = work.end;
-    if (!context->fault && fault_of(&work)) context->fault_time = work.end, context->fault = fault_of(&work);
+    if (!context->fault && fault_of(&work)) {
+        context->fault_time = work.end;
+        context->fault = fault_of(&work);
+    }
     if (context->fault) work.start = work.end = 0;
     pthread_mutex_unlock(&lock);
 
