@@ -136,6 +136,11 @@ impl Folder {
         self.mirror.as_deref().filter(|_| !self.path.exists()).unwrap_or(&self.path)
     }
 
+    /// The folder to name to the user: the mirror, which lies beside the output, or else this one.
+    pub fn visible_path(&self) -> &Path {
+        self.mirror.as_deref().unwrap_or(&self.path)
+    }
+
     /// Removes the folder and its mirror.
     pub fn remove(&self) {
         for folder in self.mirror.iter().chain([&self.path]) {
@@ -181,6 +186,22 @@ impl Folder {
     /// Leaves a marker that becomes a note. The same text leaves the same marker, however many processes report it.
     pub fn report(&self, marker: Marker, text: &str) -> io::Result<()> {
         symlink(text, self.path.join(format!("{}{:08x}", marker.prefix(), Marker::key(text.as_bytes()))))
+    }
+
+    /// The pid and the time of each [`Marker::Stuck`].
+    pub fn stuck_episodes(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.texts(Marker::Stuck).filter_map(|text| {
+            let (pid, time) = text.split_once(' ')?;
+            pid.parse().ok().zip(time.parse().ok())
+        })
+    }
+
+    /// Gives [`Marker::StacksWanted`] a new text.
+    pub fn request_stacks(&self) -> io::Result<()> {
+        let text = format!("{:016x}", SourceId::fresh().0);
+        let draft = self.path.join(format!("draft-{text}"));
+        symlink(text, &draft)?;
+        fs::rename(draft, self.path.join(Marker::StacksWanted.prefix()))
     }
 
     /// The text of the launcher's latest [`Marker::StacksWanted`].

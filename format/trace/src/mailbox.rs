@@ -29,6 +29,9 @@ pub struct Mailbox {
     pub address: AtomicU64,
     pub length: AtomicU64,
     pub taken: AtomicU64,
+
+    /// The launcher raises it to ask for the process's progress and stacks. An older library passes over it.
+    pub stacks_wanted: AtomicU64,
 }
 
 impl Mailbox {

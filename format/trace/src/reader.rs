@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use crate::columns::MAX_ROWS;
@@ -49,9 +49,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Each path is a trace, or a folder that a run left behind.
-    pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self, ReadError> {
-        let mut reader = Self {
+    fn empty() -> Self {
+        Self {
             waiting: VecDeque::new(),
             current: None,
             decompressor: zstd::bulk::Decompressor::default(),
@@ -62,7 +61,18 @@ impl Reader {
             notes: Vec::new(),
             total_bytes: 0,
             finished_bytes: 0,
-        };
+        }
+    }
+
+    /// Reads the frames that start at or after a position in one file.
+    pub(crate) fn resume(path: &Path, mut file: File, position: u64) -> io::Result<Self> {
+        file.seek(SeekFrom::Start(position))?;
+        Ok(Self { current: Some(Scanner::at(path.to_owned(), file, position)), ..Self::empty() })
+    }
+
+    /// Each path is a trace, or a folder that a run left behind.
+    pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self, ReadError> {
+        let mut reader = Self::empty();
         for path in paths.iter().map(AsRef::as_ref) {
             if !path.metadata().map_err(io_error(path))?.is_dir() {
                 reader.waiting.push_back(path.to_owned());
@@ -162,10 +172,13 @@ struct Scanner {
 }
 
 impl Scanner {
+    fn at(path: PathBuf, file: File, position: u64) -> Self {
+        Self { path, file, buffer: Vec::new(), used: 0, position, unpacked: 0, skipped: 0, first_skip: None }
+    }
+
     fn open(path: PathBuf) -> Result<Self, ReadError> {
         let file = File::open(&path).map_err(io_error(&path))?;
-        let (buffer, used, position, unpacked, skipped, first_skip) = Default::default();
-        let mut scanner = Self { path: path.clone(), file, buffer, used, position, unpacked, skipped, first_skip };
+        let mut scanner = Self::at(path.clone(), file, 0);
         let start = scanner.peek(FILE_HEADER_LEN + FrameHeader::LEN).map_err(io_error(&path))?;
         let frame_follows = start.get(FILE_HEADER_LEN..).and_then(FrameHeader::parse).is_some();
         let header_len = start.len().min(FILE_HEADER_LEN);

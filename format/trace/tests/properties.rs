@@ -72,7 +72,52 @@ fn record() -> impl Strategy<Value = Record> {
             processes,
         },
     );
+    let place =
+        |number: u64| Place { device: number as u32, context: (number >> 16) as u32, stream: (number >> 32) as u32 };
+    let stream = move |[a, b, finished, next, stalled_ns]: [u64; 5]| StreamProgress {
+        place: place(a),
+        finished_until: Nanos(finished),
+        next_marker: (b % 2 == 0).then_some(Nanos(next)),
+        stalled_ns,
+        has_markers: b % 3 == 0,
+    };
+    let wait = (number(), ".*", proptest::option::of(number())).prop_map(move |(start, name, stream)| BlockingCall {
+        thread: ThreadId(start as u32),
+        name,
+        start: Nanos(start),
+        stream: stream.map(place),
+    });
+    let stack = any::<(Option<u32>, bool, u32)>().prop_map(|(thread, is_main, site)| ThreadStack {
+        thread: thread.map(ThreadId),
+        is_main,
+        site: SiteId(site),
+    });
+    let reason = {
+        use ProgressReason::*;
+        select(&[Stalled, Stuck, Resumed, Faulted, Asked, Ended][..])
+    };
+    let progress = (number(), reason, rows(), vec(wait, 0..4), vec(stack, 0..4)).prop_map(
+        move |(time, reason, rows, waits, stacks)| Progress {
+            time: Nanos(time),
+            reason,
+            streams: rows.into_iter().map(stream).collect(),
+            waits,
+            stacks,
+        },
+    );
+    let fault = (any::<([u32; 4], Option<u32>)>(), ".*", ".*", number()).prop_map(
+        |(([code, kernel, thread, site], device), name, call, time)| {
+            let (kernel, thread, site) = (TextId(kernel), ThreadId(thread), SiteId(site));
+            GpuFault { code, name, device, call, kernel, thread, time: Nanos(time), site }
+        },
+    );
+    let launched = |[a, b, ..]: [u64; 5]| Launched { correlation: Correlation(a as u32), work: WorkId(b as u32) };
     prop_oneof![
+        progress.prop_map(Record::Progress),
+        fault.prop_map(Record::GpuFault),
+        any::<(u32, bool)>()
+            .prop_map(|(name, can_assert)| Record::KernelAsserts(KernelAsserts { name: TextId(name), can_assert })),
+        rows().prop_map(move |rows| Record::Launched(rows.into_iter().map(launched).collect())),
         exit().prop_map(Record::ProcessExit),
         exit().prop_map(Record::CommandExit),
         (vec(any::<u8>(), 0..40), any::<[u8; 16]>(), proptest::option::of(number()), vec(usage_reading, 0..9))

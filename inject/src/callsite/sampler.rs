@@ -47,6 +47,10 @@ impl LastCall {
         self.returned.store(time.0, Relaxed);
     }
 
+    pub fn has_seen_a_call(&self) -> bool {
+        self.returned.load(Relaxed) != 0
+    }
+
     /// A time just after the last CUDA call, which saves reading the clock. It may lie far back.
     #[inline]
     pub fn recent_time(&self) -> Nanos {

@@ -42,7 +42,13 @@ impl Link {
 
     /// It changes whenever the launcher asks for this process's progress and stacks.
     pub fn stacks_request(&self) -> Option<PathBuf> {
-        self.folder()?.stacks_request()
+        match self {
+            Self::Folder(folder) => folder.stacks_request(),
+            Self::Mailbox(writer) => match writer.mailbox.stacks_wanted.load(SeqCst) {
+                0 => None,
+                number => Some(number.to_string().into()),
+            },
+        }
     }
 
     /// An attached launcher reads the record itself.

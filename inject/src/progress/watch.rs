@@ -97,6 +97,9 @@ impl Watch {
         let was_stuck = matches!(self.written, Some((_, ProgressReason::Stuck)));
         let request = recorder.sink.config.link.stacks_request();
         let is_asked = request.is_some() && std::mem::replace(&mut self.answered, request) != self.answered;
+        // A process that has made no CUDA call while it was attached may have hung before, and only its stacks say where.
+        let is_silent = recorder.sink.config.link.is_attached() && !recorder.call_sites.last_call.has_seen_a_call();
+        let is_asked = is_asked || is_checkpoint && is_silent;
         let reason = match has_faulted {
             true if std::mem::replace(&mut self.has_written_fault, true) => return None,
             true => ProgressReason::Faulted,

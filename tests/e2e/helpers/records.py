@@ -4,7 +4,8 @@ import ctypes
 import struct
 
 END, DEVICE_USAGE, PROCESS_EXIT, COMMAND_EXIT = 11, 28, 29, 30
-TEXT, KERNEL_ASSERTS = 5, 49
+TEXT, SITE, PROGRESS, KERNEL_ASSERTS = 5, 12, 31, 49
+PROGRESS_REASONS = ["stalled", "stuck", "resumed", "faulted", "asked", "ended"]
 
 FILE_HEADER_BYTES = 16
 FRAME_HEADER = struct.Struct("<4sQIIIII")
@@ -27,17 +28,22 @@ class Payload:
         first = self.byte()
         return first if first < 251 else int.from_bytes(self.take(2 << (first - 251)), "little")
 
+    def optional(self, read):
+        return read() if self.byte() else None
+
     def items(self, read):
         return [read() for _ in range(self.number())]
 
 
 def records(path):
-    """The kind and the payload of each record, in the file's order."""
+    """The kind and the payload of each record, in the file's order. A frame that is still being written is left out."""
     decompress = ctypes.CDLL("libzstd.so.1").ZSTD_decompress
     decompress.argtypes = [ctypes.c_char_p, ctypes.c_size_t] * 2
     file = Payload(path.read_bytes()[FILE_HEADER_BYTES:])
-    while file.rest:
+    while len(file.rest) >= FRAME_HEADER.size:
         _, _, _, stored_length, plain_length, _, _ = FRAME_HEADER.unpack(file.take(FRAME_HEADER.size))
+        if len(file.rest) < stored_length:
+            return
         plain = ctypes.create_string_buffer(plain_length)
         assert decompress(plain, plain_length, file.take(stored_length), stored_length) == plain_length
         frame = Payload(plain.raw)
@@ -54,6 +60,45 @@ def texts(path):
 def exits(path, wanted):
     """Each exit of that kind as `subprocess` gives it: the status, or minus the signal."""
     return [(1, -1)[payload.number()] * payload.byte() for kind, payload in records(path) if kind == wanted]
+
+
+def _frames(payload, text):
+    numbers = payload.items(lambda: (payload.number(), payload.number(), payload.number()))
+    return [(text[function], line) for _file, function, line in numbers]
+
+
+def _progress(payload, sites):
+    def place():
+        return [payload.number() for _ in range(3)]
+
+    def stack():
+        return {
+            "thread": payload.optional(payload.number),
+            "is_main": bool(payload.byte()),
+            "frames": sites[payload.number()],
+        }
+
+    _time, reason = payload.number(), PROGRESS_REASONS[payload.number()]
+    _streams = payload.items(
+        lambda: (place(), payload.number(), payload.optional(payload.number), payload.number(), payload.byte())
+    )
+    _waits = payload.items(
+        lambda: (payload.number(), payload.take(payload.number()), payload.number(), payload.optional(place))
+    )
+    return {"reason": reason, "stacks": payload.items(stack)}
+
+
+def progress_records(path):
+    """The reason and the stacks of each. A frame is a function and a line, and the innermost comes first."""
+    text, sites, found = {}, {}, []
+    for kind, payload in records(path):
+        if kind == TEXT:
+            text |= {payload.number(): payload.take(payload.number()).decode()}
+        elif kind == SITE:
+            sites |= {payload.number(): _frames(payload, text)}
+        elif kind == PROGRESS:
+            found.append(_progress(payload, sites))
+    return found
 
 
 def _device_usage(payload):
