@@ -39,8 +39,8 @@ pub use kerntap_trace::{
 pub use load::{Lines, has_no_work, load, load_with_lines};
 pub use ops::OpShape;
 pub use profile::{
-    Cause, DeviceKey, DlaCore, DlaInterval, GpuMemory, GpuOpKind, Health, Holder, KernelId, LaunchDesc, Layer, LayerId,
-    Line, LineId, MemoryLevel, NameId, Process, Profile, RecordingMode, Span, Tally, UtilizationSample,
+    Cause, DeviceKey, DlaCore, DlaInterval, Fault, GpuMemory, GpuOpKind, Health, Holder, KernelId, LaunchDesc, Layer,
+    LayerId, Line, LineId, MemoryLevel, NameId, Process, Profile, RecordingMode, Span, Tally, UtilizationSample,
     UtilizationSeries,
 };
 pub use selection::{Filter, KindSummary, LayerGlob, Rank, Selection, Split, StepFilter, StepSummary};

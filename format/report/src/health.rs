@@ -42,7 +42,10 @@ pub fn heading(selection: &Selection, totals: &Totals, source: &str) -> String {
     if !health.complete {
         kernels.push("incomplete".to_owned());
     }
-    if health.complete && health.dropped == 0 && totals.kernels > 0 {
+    if health.untimed > 0 {
+        kernels.push(format!("{} without times", units::count(health.untimed)));
+    }
+    if health.complete && health.dropped == 0 && health.untimed == 0 && totals.kernels > 0 {
         kernels.push("none lost".to_owned());
     }
 

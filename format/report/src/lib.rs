@@ -15,6 +15,7 @@ mod health;
 mod views;
 
 // One for each kind of output.
+mod alarm;
 pub mod diff;
 pub mod doctor;
 pub mod export;
@@ -22,6 +23,7 @@ pub mod html;
 pub mod nvprof;
 mod report;
 
+pub use alarm::stuck_alarm;
 pub use escape::inert;
 pub use render::Format;
 pub use report::{Request, health_lines, write};

@@ -9,7 +9,7 @@ use crate::health;
 use crate::render::page::Page;
 use crate::render::{Format, csv, json};
 use crate::table::Cell;
-use crate::views::{View, screen, summary};
+use crate::views::{View, ending, screen, summary};
 
 pub struct Request<'a> {
     pub view: &'static View,
@@ -58,7 +58,9 @@ fn write_json(selection: &Selection, request: &Request, out: &mut dyn Write) -> 
     });
     json::member("totals", &totals, out)?;
     json::rows("rows", (view.table)(selection), request.top, out)?;
+    (view.more_json)(selection, out)?;
     if view.is_summary() {
+        json::member("ending", &ending::json(selection.profile, &stats::ending(selection)), out)?;
         json::member("step", &summary::step(selection), out)?;
         json::member("memory", &summary::memory(selection), out)?;
         summary::SECTIONS.iter().try_for_each(|(key, table)| json::rows(key, table(selection), None, out))?;

@@ -69,6 +69,7 @@ impl<'a> Comparison<'a> {
             processes: before.processes + after.processes,
             complete: before.complete && after.complete,
             dropped: before.dropped.saturating_add(after.dropped),
+            untimed: before.untimed.saturating_add(after.untimed),
             notes: Vec::new(),
         }
     }

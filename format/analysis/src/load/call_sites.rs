@@ -159,6 +159,12 @@ impl CallSiteResolver {
         self.sites.get(&id).copied().unwrap_or_default()
     }
 
+    /// For a backward pass it has no forward op, as a site alone does not tell which that is.
+    pub fn of_site(&self, id: SiteId) -> CallSite {
+        let site = self.site(id);
+        CallSite { backward: site.backward_of.is_some(), ..site.call_site }
+    }
+
     /// A block that a backward pass allocates belongs to the forward op, unless a module is being recomputed.
     pub fn of_allocation(&self, site: SiteId, forward_site: SiteId) -> CallSite {
         let own = self.site(site);

@@ -2,6 +2,7 @@
 
 use kerntap_trace::{CounterKind, Note, NoteId, ReadError};
 
+use crate::units::count;
 use crate::{Health, RecordingMode};
 
 #[derive(Default)]
@@ -15,7 +16,17 @@ pub struct Findings {
     pub missing_processes: usize,
     /// The pids of those without an end record.
     pub cut_short: Vec<u32>,
+    /// Those of `cut_short` that are still running.
+    pub running: Vec<u32>,
     pub without_times: u64,
+    /// Kernels whose launch was recorded, and that CUPTI has no record of.
+    pub without_records: u64,
+    /// GPU records without times in processes that faulted or stalled. They are not among `without_times`.
+    pub interrupted: u64,
+    /// Kernels without times for any of these reasons.
+    pub untimed_kernels: u64,
+    /// The pids of those with a stream that was stuck and then went on, each with how long it was stuck.
+    pub resolved_hangs: Vec<(u32, u64)>,
     pub misplaced: u64,
     /// GPU records whose times contradict the order of their stream.
     pub impossible: u64,
@@ -40,16 +51,15 @@ pub struct Findings {
 impl Health {
     pub(super) fn new(mode: Option<RecordingMode>, processes: usize, findings: Findings) -> Self {
         let counter_notes = [disturbed(&findings), no_counters(&findings)];
+        let trouble_notes = [untimed(&findings), resolved_hang(&findings.resolved_hangs)];
         let Findings { mut notes, dropped, missing_processes, cut_short, without_times, misplaced, .. } = findings;
         let has = |notes: &[Note], id: &str| notes.iter().any(|note| note.id == id);
         if (missing_processes > 0 || findings.empty) && !has(&notes, "damaged") && !has(&notes, "write-failed") {
             notes.push(Note::new(NoteId::Damaged, "the trace is cut short: whole processes are missing from its end"));
         }
         if !cut_short.is_empty() && !has(&notes, "write-failed") {
-            let message = format!(
-                "no end record from {}: killed, crashed or still running, so the last second may be missing",
-                pids(&cut_short)
-            );
+            let why = if findings.running == cut_short { "still running" } else { "killed, crashed or still running" };
+            let message = format!("no end record from {}: {why}, so the last second may be missing", pids(&cut_short));
             notes.push(Note::new(NoteId::CutShort, message));
         }
         let complete = !["damaged", "cut-short", "write-failed", "recorder-failed"].iter().any(|id| has(&notes, id));
@@ -87,6 +97,7 @@ impl Health {
         if !bad_times.is_empty() {
             notes.push(Note::new(NoteId::BadTimestamps, bad_times.join("; ")));
         }
+        notes.extend(trouble_notes.into_iter().flatten());
         if findings.ungated > 0 {
             let message = format!(
                 "{} launches were timed without a gate, and read up to 15 µs too long each: collectives, or all under \
@@ -119,8 +130,35 @@ impl Health {
         }
         let mut seen = foldhash::HashSet::default();
         notes.retain(|note| seen.insert((note.id.clone(), note.message.clone())));
-        Self { mode, processes, complete, dropped, notes }
+        Self { mode, processes, complete, dropped, untimed: findings.untimed_kernels, notes }
     }
+}
+
+fn untimed(findings: &Findings) -> Option<Note> {
+    let counted = |number: u64, one: &str, many: &str| {
+        (number > 0).then(|| format!("{} {}", count(number), if number == 1 { one } else { many }))
+    };
+    let parts = [
+        counted(findings.without_records, "kernel has no record from CUPTI", "kernels have no record from CUPTI"),
+        counted(findings.interrupted, "GPU record has no times", "GPU records have no times"),
+    ];
+    let parts = Vec::from_iter(parts.into_iter().flatten());
+    let message = format!(
+        "{}: counted, but not timed. CUPTI reports finished work in batches, and a fault, a hang or a kill loses the last",
+        parts.join(", and ")
+    );
+    (!parts.is_empty()).then(|| Note::new(NoteId::UntimedKernels, message))
+}
+
+fn resolved_hang(hangs: &[(u32, u64)]) -> Option<Note> {
+    let longest = hangs.iter().map(|(_, stalled_ns)| *stalled_ns).max()?;
+    let message = format!(
+        "a stream of {} made no progress for at least {:.1} s, and then went on\n\
+         try: a larger --stuck-after, if such waits are normal for this program",
+        pids(&hangs.iter().map(|(pid, _)| *pid).collect::<Vec<_>>()),
+        longest as f64 / 1e9,
+    );
+    Some(Note::new(NoteId::StuckResolved, message))
 }
 
 fn clock_offset(offsets: &[(u32, i64)]) -> Option<Note> {

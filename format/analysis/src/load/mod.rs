@@ -12,11 +12,14 @@ mod frames;
 mod gpu_times;
 mod host_activity;
 mod join;
+mod launched;
 mod limits;
+mod liveness;
 mod local_ranks;
 mod memory;
 mod order;
 mod process;
+mod progress;
 mod range_layers;
 mod range_names;
 mod ranges;
@@ -129,6 +132,7 @@ pub fn load_with_lines(
     let entry = |&mangled| KernelEntry {
         mangled,
         code: shared.code.remove(&mangled).unwrap_or_default(),
+        can_assert: shared.can_assert.get(&mangled).copied(),
         kernel: OnceLock::new(),
     };
     let kernels = shared.kernels.iter().map(entry).collect();
@@ -141,6 +145,7 @@ pub fn load_with_lines(
         health: Health::new(mode, processes.len(), shared.findings),
         processes,
         dla,
+        command_exit,
         kernels,
         kernel_names: OnceLock::new(),
         shapes,

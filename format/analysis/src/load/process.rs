@@ -11,17 +11,20 @@ use super::call_sites::{CallSite, CallSiteResolver};
 use super::counters::CounterLoader;
 use super::disturb::Disturbed;
 use super::estimate::estimate;
+use super::findings::Findings;
 use super::join::{join, order_by_start};
+use super::launched::{Entry, LaunchLog, Seen};
 use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_TIME, MAX_UNLISTED, MAX_VARIANTS};
 use super::local_ranks::TaskProcess;
 use super::memory::{self, MemoryLoader};
 use super::order::sort_nearly_sorted;
+use super::progress::{Candidate, ProgressLoader, Surroundings, call_index};
 use super::ranges::RangeBuilder;
 use super::replays::{self, InGraph};
 use super::shared::{Shared, UNKNOWN, readable};
 use super::site_inference::SiteInference;
 use super::unclosed_ranges::Context;
-use super::{code_loading, gpu_times, unlisted};
+use super::{code_loading, gpu_times, liveness, unlisted};
 use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
 use crate::profile::ranges::Label;
@@ -62,6 +65,12 @@ pub struct ProcessLoader {
     counters: CounterLoader,
     disturbed: Disturbed,
     memory: MemoryLoader,
+    /// The ids of the works that are whole graphs, as the trace numbers them.
+    graph_ids: foldhash::HashSet<WorkId>,
+    launch_log: LaunchLog,
+    progress: ProgressLoader,
+    /// How many of CUPTI's records have no times.
+    without_times: u64,
 }
 
 impl ProcessLoader {
@@ -195,7 +204,16 @@ impl ProcessLoader {
             Record::MemoryFloors(floors) => self.memory.add_floors(floors),
             Record::MemoryFailure(failure) => self.memory.add_failure(failure),
             Record::ProcessExit(exit) => self.process.exit = Some(exit),
-            Record::Progress(_) | Record::GpuFault(_) | Record::KernelAsserts(_) | Record::Launched(_) => {}
+            Record::Progress(progress) => self.progress.add(progress),
+            Record::GpuFault(fault) => self.progress.add_fault(fault),
+            Record::KernelAsserts(known) => {
+                let name = self.name(known.name, shared);
+                *shared.can_assert.entry(name).or_default() |= known.can_assert;
+            }
+            Record::Launched(rows) => {
+                rows.into_iter().for_each(|row| self.launch_log.add(row, self.graph_ids.contains(&row.work)));
+                self.launch_log.forget_timed(&self.process.ops);
+            }
             // These describe the whole run, and `load_with_lines` takes them before they get here.
             Record::Run(_) | Record::Dla(_) | Record::Note(_) | Record::DeviceUsage(_) | Record::CommandExit(_) => {}
         }
@@ -260,6 +278,7 @@ impl ProcessLoader {
         self.work_ids.insert(work.id, index);
         if let trace::Job::Graph { id } = work.job {
             self.graphs.insert(index, id);
+            self.graph_ids.insert(work.id);
         }
     }
 
@@ -292,6 +311,7 @@ impl ProcessLoader {
         let duration = self.duration(activity.start, activity.end);
         if duration == Packed::UNKNOWN && self.works[work as usize].place.is_some() {
             shared.findings.without_times += 1;
+            self.without_times += 1;
         }
         let in_graph = match activity.graph_node {
             0 => self.graphs.get(&work).map_or(InGraph::No, |graph| InGraph::Whole(*graph)),
@@ -304,7 +324,8 @@ impl ProcessLoader {
     fn add_launch(&mut self, launch: trace::Launch, shared: &mut Shared) {
         let trace::Launch { thread, time: Nanos(start), origin, .. } = launch;
         let work = self.work(launch.work, shared);
-        let (name, _) = SAMPLED_CALLS[usize::from(self.graphs.contains_key(&work))];
+        let is_graph = self.graphs.contains_key(&work);
+        let (name, _) = SAMPLED_CALLS[usize::from(is_graph)];
         let kernel = self.works[work as usize].kernel().map_or(u32::MAX, |kernel| kernel.0);
         let call_site = match self.call_sites.of_sampled(thread, origin) {
             Some(call_site) => {
@@ -315,6 +336,10 @@ impl ProcessLoader {
         };
         let (caller, correlation) = (self.callers.intern((name, thread, call_site)), FIRST_SAMPLED | self.launches);
         self.launches = self.launches.wrapping_add(1);
+        if is_graph {
+            self.launch_log
+                .add(trace::Launched { correlation: trace::Correlation(correlation), work: launch.work }, true);
+        }
         self.saw(start);
         self.process.calls.push(Call { start, duration: self.process.long_durations.pack(0), caller, correlation });
         let work = self.works.intern(LaunchDesc { estimated: true, ..self.works[work as usize] });
@@ -322,12 +347,98 @@ impl ProcessLoader {
         self.process.ops.push(GpuEvent { start, duration: Packed::UNKNOWN, work, call: correlation });
     }
 
+    /// Adds an execution without times, for a launch that CUPTI has no record of.
+    fn add_unrecorded(&mut self, entry: Entry, shared: &mut Shared) {
+        let work = self.work(entry.work, shared);
+        let work = self.node_works.intern((work, None, InGraph::No));
+        self.process.ops.push(GpuEvent { start: 0, duration: Packed::UNKNOWN, work, call: entry.correlation });
+        shared.findings.without_records += 1;
+    }
+
+    /// The launches that have no times, in order, and for each stream the last launch that has.
+    fn candidates(&mut self, shared: &mut Shared) -> (Vec<Candidate>, HashMap<trace::Place, u32>) {
+        self.launch_log.compare_graphs(&self.process.ops);
+        let (mut candidates, mut last_timed) = (Vec::new(), HashMap::<_, u32>::default());
+        let mut add = |correlation, work: &LaunchDesc, replay| {
+            let known = work.kernel().zip(work.place);
+            candidates.extend(known.map(|(kernel, place)| Candidate { correlation, kernel, place, replay }));
+        };
+        let mut replays = HashMap::<_, u32>::default();
+        for entry in [&self.launch_log.graphs[..], &self.launch_log.kernels].concat() {
+            let work = self.work(entry.work, shared);
+            let work = &self.works[work as usize];
+            let replay = self
+                .graph_ids
+                .contains(&entry.work)
+                .then(|| *replays.entry(work.job).and_modify(|n| *n += 1).or_insert(1));
+            if entry.seen != Seen::Timed {
+                add(entry.correlation, work, replay);
+            }
+        }
+        for op in &self.process.ops {
+            let work = &self.works[self.node_works[op.work as usize].0 as usize];
+            let Some(place) = work.place else { continue };
+            if work.estimated && self.progress.may_be_unfinished(place, op.start) {
+                add(op.call, work, None);
+            } else if { op.duration } != Packed::UNKNOWN {
+                let last = last_timed.entry(place).or_default();
+                *last = op.call.max(*last);
+            }
+        }
+        // A sampled graph is both in the log and among the ops. The sort keeps the log's first.
+        candidates.sort_by_key(|candidate| candidate.correlation);
+        candidates.dedup_by_key(|candidate| candidate.correlation);
+        (candidates, last_timed)
+    }
+
+    /// Adds the launches that CUPTI has no record of, and finds those that a fault or a stall left unfinished. The calls
+    /// must be sorted, and the ops not yet joined to them.
+    fn settle_launches(&mut self, shared: &mut Shared) {
+        self.launch_log.finish(&self.process.ops);
+        let mut unrecorded = self.launch_log.kernels.clone();
+        if self.progress.has_trouble() {
+            let (candidates, last_timed) = self.candidates(shared);
+            let is_late = self.process.is_attached || self.windows.len() > 1;
+            let late_start = self.windows.last().filter(|_| is_late).map(|(opened, _)| *opened);
+            let around = Surroundings { calls: &self.process.calls, last_timed, late_start };
+            let streams = self.progress.open_streams(&candidates, &around);
+            let open = streams.iter().flat_map(|stream| &stream.launches).filter(|launch| launch.replay.is_some());
+            let (calls, graphs): (foldhash::HashSet<_>, foldhash::HashSet<_>) =
+                open.map(|launch| (launch.call, launch.kernel)).unzip();
+            self.process.progress.streams = streams;
+            for entry in std::mem::take(&mut self.launch_log.graphs) {
+                let work = self.work(entry.work, shared);
+                let graph = self.works[work as usize].kernel().filter(|graph| graphs.contains(graph));
+                let replay = call_index(&self.process.calls, entry.correlation).zip(graph);
+                self.process.progress.replays.extend(replay);
+                // An empty graph has no record either, so only one that may be unfinished is counted.
+                unrecorded.extend(replay.filter(|(call, _)| calls.contains(call)).map(|_| entry));
+            }
+            let interrupted = self.without_times.min(shared.findings.without_times);
+            shared.findings.without_times -= interrupted;
+            shared.findings.interrupted += interrupted;
+        }
+        let unrecorded = unrecorded.into_iter().filter(|entry| entry.seen == Seen::Nothing);
+        unrecorded.for_each(|entry| self.add_unrecorded(entry, shared));
+    }
+
     /// `origin` is the start of the recording on this process's clock.
     pub fn finish(mut self, origin: i128, usages: &[trace::DeviceUsage], shared: &mut Shared) -> Process {
         let relative = |time: u64| (i128::from(time) - origin).clamp(0, MAX_TIME) as u64;
         let (rank, start) = (self.rank(), self.start());
+        sort_nearly_sorted(&mut self.process.calls, |call| (call.correlation, call.start));
+        let lacking_times = |findings: &Findings| {
+            [
+                findings.without_times,
+                findings.without_records,
+                findings.interrupted,
+                findings.misplaced,
+                findings.impossible,
+            ]
+        };
+        let (lacked_times, disturbed_before) = (lacking_times(&shared.findings), shared.findings.disturbed_launches);
+        self.settle_launches(shared);
         let mut process = self.process;
-        sort_nearly_sorted(&mut process.calls, |call| (call.correlation, call.start));
         let work = |op: &GpuEvent| &self.works[self.node_works[op.work as usize].0 as usize];
         self.disturbed.thin_out(&mut process.ops, work, &mut shared.findings);
         if process.is_imported
@@ -353,6 +464,14 @@ impl ProcessLoader {
                 self.node_works.intern((work, node, in_graph))
             });
             shared.findings.without_times = shared.findings.without_times.saturating_sub(replaced);
+        }
+        if self.without_times > 0 || lacking_times(&shared.findings) != lacked_times {
+            let untimed = process.ops.iter().filter(|op| { op.duration } == Packed::UNKNOWN);
+            let works = untimed.map(|op| &self.works[self.node_works[op.work as usize].0 as usize]);
+            let kernels = works.filter(|work| work.kernel().is_some() && work.place.is_some() && !work.estimated);
+            // The launches that counters held up have no times by design.
+            let disturbed = shared.findings.disturbed_launches - disturbed_before;
+            shared.findings.untimed_kernels += (kernels.count() as u64).saturating_sub(disturbed);
         }
         process.calls.iter_mut().for_each(|call| call.start = relative(call.start));
         process.ops.iter_mut().for_each(|op| op.start = relative(op.start));
@@ -395,6 +514,14 @@ impl ProcessLoader {
         process.memory = self.memory.finish(&call_sites, &layers, relative);
         let usages = usages.iter().filter(|usage| usage.boot_id == identity.boot_id);
         memory::add_usage(&mut process, identity.pid, usages, relative);
+        shared.findings.resolved_hangs.extend(self.progress.resolved_ns().map(|stalled_ns| (identity.pid, stalled_ns)));
+        let fault_kernel = self.progress.fault().and_then(|fault| self.texts.get(&fault.kernel));
+        let fault_kernel = fault_kernel.map(|name| shared.kernel(*name));
+        let launches_block = (identity.environment.iter())
+            .any(|(name, value)| name == "CUDA_LAUNCH_BLOCKING" && !matches!(&value[..], b"" | b"0"));
+        let windows = Vec::from_iter(self.windows.iter().map(|(opened, closed)| *opened..closed.unwrap_or(u64::MAX)));
+        let (sites, launch) = ((&call_sites, &layers), (fault_kernel, launches_block));
+        self.progress.finish(&mut process.progress, sites, launch, &windows, relative);
         let gathered = Gathered { works: self.works.into_values(), node_works, callers, call_sites, layers };
         attribute(&mut process, gathered, relative, shared);
         code_loading::mark(&mut process, shared);
@@ -414,6 +541,8 @@ impl ProcessLoader {
         shared.findings.has_work |= !process.ops.is_empty();
         if !process.complete {
             shared.findings.cut_short.push(identity.pid);
+            process.is_running = process.exit.is_none() && liveness::is_running(&identity);
+            shared.findings.running.extend(process.is_running.then_some(identity.pid));
         }
         shared.findings.has_counters |= process.counters.has_data();
         if let Some(kind) = process.counters.kind

@@ -19,6 +19,8 @@ pub(crate) struct Shared {
     pub names: Interner<String>,
     pub kernels: Interner<NameId>,
     pub code: HashMap<NameId, Vec<(u32, Vec<u16>)>>,
+    /// By mangled name. It is true if any version of the kernel can.
+    pub can_assert: HashMap<NameId, bool>,
     pub lines: Interner<Line>,
     pub stacks: Interner<StackNode>,
     pub layers: Layers,

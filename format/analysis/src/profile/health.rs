@@ -31,5 +31,7 @@ pub struct Health {
     /// Every process reached its end, and every frame was read. Events may still have been dropped.
     pub complete: bool,
     pub dropped: u64,
+    /// Kernels that are counted, but that CUPTI gave no usable times for.
+    pub untimed: u64,
     pub notes: Vec<Note>,
 }

@@ -10,6 +10,7 @@ mod launch_desc;
 pub(crate) mod layers;
 pub(crate) mod memory;
 mod process;
+pub(crate) mod progress;
 pub(crate) mod ranges;
 mod stacks;
 mod tally;
@@ -19,6 +20,7 @@ pub(crate) mod utilization;
 use std::sync::OnceLock;
 
 use foldhash::HashMap;
+use kerntap_trace::Exit;
 
 pub use self::cause::Cause;
 pub use self::dla::{DlaCore, DlaInterval};
@@ -29,6 +31,7 @@ pub use self::layers::{Layer, LayerId};
 pub use self::memory::{GpuMemory, Holder, MemoryLevel};
 pub(crate) use self::process::{Caller, Sample};
 pub use self::process::{DeviceKey, Extra, Process};
+pub use self::progress::Fault;
 pub(crate) use self::stacks::{StackId, StackNode};
 pub(crate) use self::tally::ErrorBars;
 pub use self::tally::Tally;
@@ -48,6 +51,7 @@ pub struct Line {
 pub(crate) struct KernelEntry {
     pub mangled: NameId,
     pub code: Vec<(u32, Vec<u16>)>,
+    pub can_assert: Option<bool>,
     pub kernel: OnceLock<Kernel>,
 }
 
@@ -59,6 +63,8 @@ pub struct Profile {
     pub processes: Vec<Process>,
     /// Empty unless it was recorded on a Jetson that has a DLA.
     pub dla: Vec<DlaCore>,
+    /// How the command that the launcher started has ended.
+    pub(crate) command_exit: Option<Exit>,
     pub(crate) names: Vec<String>,
     pub(crate) kernels: Vec<KernelEntry>,
     /// In the order of `kernels`. They are worked out together, as each short name depends on the others.
@@ -79,6 +85,11 @@ impl Profile {
     pub fn kernel(&self, id: KernelId) -> &Kernel {
         let entry = &self.kernels[id.0 as usize];
         entry.kernel.get_or_init(|| Kernel::new(self.kernel_names()[id.0 as usize].clone(), &entry.code))
+    }
+
+    /// Whether its machine code can raise a device-side assert, if that code was seen.
+    pub(crate) fn can_assert(&self, id: KernelId) -> Option<bool> {
+        self.kernels[id.0 as usize].can_assert
     }
 
     fn kernel_names(&self) -> &[KernelName] {

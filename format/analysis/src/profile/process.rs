@@ -5,6 +5,7 @@ use kerntap_trace::{ApiClass, CounterKind, Device, Exit, Memory, ThreadId};
 
 use super::counters::Counters;
 use super::ids::{LineId, NameId};
+use super::progress::Progress;
 use super::ranges::{PathId, Ranges};
 use super::timeline::{Call, GpuEvent, LongDurations, Span};
 use super::{Cause, ErrorBars, GpuMemory, LaunchDesc, LayerId, StackId, Tally, UtilizationSeries};
@@ -28,6 +29,9 @@ pub struct Process {
     pub(crate) exit: Option<Exit>,
     /// How the command that the launcher started has ended.
     pub(crate) command_exit: Option<Exit>,
+    /// It was still running on this machine when its trace was read.
+    pub is_running: bool,
+    pub(crate) progress: Progress,
     /// It was already running when the recording began.
     pub is_attached: bool,
     /// From its first use of CUDA to its last record.
@@ -71,6 +75,11 @@ impl Process {
     /// False for a helper that only initialized CUDA.
     pub fn has_gpu_work(&self) -> bool {
         !self.ops.is_empty() || !self.unlisted.is_empty()
+    }
+
+    /// False for a long sampled recording, and for one that was paused, as the program then ran steps that it lacks.
+    pub(crate) fn lists_every_step(&self) -> bool {
+        self.unlisted.is_empty() && self.windows.len() <= 1
     }
 
     pub fn has_counters(&self) -> bool {

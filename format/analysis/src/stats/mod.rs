@@ -4,6 +4,7 @@ mod api;
 mod classes;
 mod copies;
 mod credit;
+mod ending;
 mod flame;
 mod fold;
 mod gaps;
@@ -27,6 +28,10 @@ pub use api::{ApiStats, api};
 pub use classes::{ClassStats, classes};
 pub use copies::{CopyStats, copies};
 pub use credit::{Credit, Credits, Subject};
+pub use ending::{
+    BlockedThread, Collective, Deviation, EndCause, Ending, GraphKernel, Meeting, Mismatch, RankState, RankStatus,
+    Standstill, SuspectEvidence, SuspectState, ThreadStack, Unfinished, ending, standstills,
+};
 pub use flame::{FlameLeaf, flame};
 pub use fold::{LayerGroup, fold_layers};
 pub use gaps::{GapStats, gaps};

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use crate::escape::inert;
 use crate::health::shown_processes;
+use crate::render::page::Page;
 use crate::views::{self, summary};
+
+const ENDING_WIDTH: usize = 140;
 
 pub fn describe(selection: &Selection, source: &str) -> Value {
     let (profile, totals) = (selection.profile, stats::totals(selection));
@@ -24,7 +27,8 @@ pub fn describe(selection: &Selection, source: &str) -> Value {
         "title": inert(&command_line(&title)), "command": inert(&command_line(&profile.command)),
         "source": inert(source), "version": env!("CARGO_PKG_VERSION"),
         "processes": shown_processes(selection), "ranks": ranks.len(), "devices": devices,
-        "complete": health.complete, "dropped": health.dropped,
+        "complete": health.complete, "dropped": health.dropped, "untimed": health.untimed,
+        "ending": ending(selection),
         "sampled": selection.is_sampled() || health.mode == Some(RecordingMode::Sample),
         "filters": filters(selection), "notes": notes(&views::notes(selection)),
         "kernels": totals.kernels, "kernelNs": totals.kernel_ns, "busyNs": totals.busy_ns, "spanNs": totals.span_ns,
@@ -32,6 +36,14 @@ pub fn describe(selection: &Selection, source: &str) -> Value {
         "lead": step.map(|step| place(step.process, step.device)),
         "unsteadyPercent": step.and_then(|step| step.unsteady_percent),
     })
+}
+
+/// What the summary screen leads with, if the run ended badly.
+fn ending(selection: &Selection) -> Option<String> {
+    let mut text = Vec::new();
+    let mut page = Page { out: &mut text, width: ENDING_WIDTH };
+    views::ending::write(selection.profile, &stats::ending(selection), None, &mut page).ok()?;
+    (!text.is_empty()).then(|| String::from_utf8_lossy(&text).trim().to_owned())
 }
 
 /// The options that narrow the page, by name.

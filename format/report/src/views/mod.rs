@@ -6,6 +6,7 @@ pub(crate) mod cells;
 pub(crate) mod classes;
 mod counters;
 mod dla;
+pub(crate) mod ending;
 mod gaps;
 mod headline;
 pub(crate) mod host;
@@ -13,12 +14,14 @@ mod kernels;
 mod launches;
 mod layers;
 mod lines;
+mod meeting;
 mod memory;
 mod memory_summary;
 mod metrics;
 mod needs_trace;
 mod ops;
 mod out_of_memory;
+mod python_stacks;
 mod ranges;
 mod ranks;
 pub(crate) mod screen;
@@ -27,9 +30,10 @@ mod stalls;
 mod steps;
 pub(crate) mod summary;
 mod tensor;
+mod unfinished;
 mod utilization;
 
-use std::io;
+use std::io::{self, Write};
 
 use kerntap_analysis::{Note, NoteId, Selection};
 
@@ -46,6 +50,8 @@ pub struct View {
     pub(crate) table: MakeTable,
     /// For a view whose text is more than its table.
     text: Option<WriteText>,
+    /// Writes the keys that its JSON has beside the rows.
+    pub(crate) more_json: fn(&Selection, &mut dyn Write) -> io::Result<()>,
     /// Says what the view needs and the trace lacks.
     note: fn(&Selection) -> Option<Note>,
     /// Says that the filters leave nothing for it, or do not apply to it. It takes the place of `note`.
@@ -53,7 +59,7 @@ pub struct View {
 }
 
 const fn view(name: &'static str, about: &'static str, table: MakeTable) -> View {
-    View { name, about, table, text: None, note: |_| None, filter_note: work_filter_note }
+    View { name, about, table, text: None, more_json: |_, _| Ok(()), note: |_| None, filter_note: work_filter_note }
 }
 
 /// The first is the default.
@@ -94,6 +100,11 @@ pub static VIEWS: &[View] = &[
     View { note: metrics::note, ..view("metrics", "Counters by kernel and layer; needs --metrics", metrics::table) },
     View { note: ranks::note, ..view("ranks", "Each rank's waiting and transfer, and the straggler", ranks::table) },
     View { note: dla::note, ..view("dla", "How long each DLA core of a Jetson was active", dla::table) },
+    View {
+        text: Some(unfinished::text),
+        more_json: unfinished::more_json,
+        ..view("unfinished", "The launches that may have caused a GPU fault or a hang", unfinished::table)
+    },
 ];
 
 /// The recording's notes, and those on the filters.

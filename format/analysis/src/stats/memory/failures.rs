@@ -2,7 +2,7 @@
 
 use kerntap_trace::{Exit, MemoryTotals};
 
-use super::step_clock::{StepClock, lists_every_step};
+use super::step_clock::StepClock;
 use crate::profile::memory::Failure;
 use crate::selection::Part;
 use crate::{GpuMemory, Phase};
@@ -60,7 +60,7 @@ pub(super) fn is_usual_step(gpu: &GpuMemory, clock: &StepClock, failure: &Failur
 
 /// `clock` counts steps of all kinds.
 pub(super) fn step_of(part: &Part, gpu: &GpuMemory, clock: &StepClock, failure: &Failure) -> Option<usize> {
-    let step = (clock.begun(failure.time) as usize).checked_sub(1).filter(|_| lists_every_step(part))?;
+    let step = (clock.begun(failure.time) as usize).checked_sub(1).filter(|_| part.process.lists_every_step())?;
     let (process, range) = (part.process, part.steps.calls(step));
     let calls = process.calls.get(range.clone())?;
     let (start, end) = (calls.first()?.start, calls.last()?.start);

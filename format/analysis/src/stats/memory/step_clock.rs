@@ -18,7 +18,7 @@ impl StepClock {
     pub fn of_main_kind(part: &Part) -> Option<Self> {
         let main = part.main_kind()?;
         let starts = step_starts(part, |step| part.steps.kind(step) == main);
-        if lists_every_step(part) {
+        if part.process.lists_every_step() {
             return Some(Self::Listed(starts));
         }
         let mut lengths: Vec<u64> = starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
@@ -41,11 +41,6 @@ impl StepClock {
             }
         }
     }
-}
-
-/// False for a long sampled recording, and for one that was paused, as the program then ran steps that it lacks.
-pub(super) fn lists_every_step(part: &Part) -> bool {
-    part.process.unlisted.is_empty() && part.process.windows.len() <= 1
 }
 
 /// In order of time.

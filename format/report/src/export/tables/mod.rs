@@ -113,6 +113,11 @@ pub static TABLES: &[Export] = &[
         "memory",
         "device model:text layer:text file:text line category:text bytes blocks growth_bytes allocator:text block_bytes",
     ),
+    view(
+        "unfinished",
+        "state:text device stream name:text replay model:text layer:text backward:bool file:text line step age_ns \
+         evidence:text",
+    ),
 ];
 
 impl Export {

@@ -28,8 +28,9 @@ function healthLine(about) {
     chip(counted(about.processes, "process", "processes")),
     about.ranks > 1 && chip(counted(about.ranks, "rank")),
     chip(counted(about.kernels, "kernel")),
-    about.complete && about.dropped === 0 && about.kernels > 0 && chip("none lost", "good"),
+    about.complete && about.dropped + about.untimed === 0 && about.kernels > 0 && chip("none lost", "good"),
     about.dropped > 0 && chip(`${counted(about.dropped, "event")} lost`, "warn"),
+    about.untimed > 0 && chip(`${counted(about.untimed, "kernel")} without times`, "warn"),
     !about.complete && chip("incomplete", "warn"),
     about.estimated && chip(about.sampled ? "~ times estimated from samples" : "~ most in graphs estimated", "warn"),
     about.filters.length > 0 && chip(`narrowed by ${about.filters.join(", ")}`, "warn"),
@@ -195,6 +196,7 @@ export function showOverview(report) {
     byId("overview"),
     h("h1", { title: about.command }, title),
     healthLine(about),
+    about.ending && h("pre.ending", { "aria-label": "How the run ended", tabindex: 0 }, about.ending),
     about.notes.map(noteBox),
     h("div.pair", {}, adviceCard(report), breakdownCard),
   );
