@@ -18,7 +18,7 @@ const ROWS_ON_A_TERMINAL: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Trace files, folders that a killed run left behind, or nvprof's files
+    /// Trace files, folders of a running or killed recording, or nvprof's files
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
     /// What to show
@@ -37,7 +37,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { view, format, ref traces, .. } = *arguments;
+    let Arguments { view, format, .. } = *arguments;
+    let traces = &arguments.traces.iter().map(|trace| traces::or_recording(trace)).collect::<Result<Vec<_>>>()?;
     let on_screen = format == Format::Text && !view.is_summary() && io::stdout().is_terminal();
     let top = arguments.top.map(Into::into).or(on_screen.then_some(ROWS_ON_A_TERMINAL));
     let source = traces::source(traces);

@@ -51,6 +51,7 @@ pub fn record(Arguments { recording, command }: &Arguments, destination: &Destin
         }
         Ok(())
     };
-    supervise(&Plan { command, settings, destination, keeps_empty_trace, timeout_note: None }, show)
+    let lines = recording.lines.get();
+    supervise(&Plan { command, settings, destination, lines, keeps_empty_trace, timeout_note: None }, show)
         .map(child::end_like)
 }

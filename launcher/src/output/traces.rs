@@ -1,12 +1,14 @@
 //! Reads traces for the subcommands that show them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kerntap_analysis::{Lines, Profile};
 
-use crate::output::console::{PATIENCE, bar};
+use crate::host::shell;
+use crate::output::console::{PATIENCE, bar, say};
+use crate::output::destination::{self, PartsBeside};
 
 pub fn load(traces: &[PathBuf], lines: Lines) -> Result<Profile> {
     let (bar, started) = (bar("reading the trace {wide_bar} {bytes}/{total_bytes}"), Instant::now());
@@ -18,6 +20,35 @@ pub fn load(traces: &[PathBuf], lines: Lines) -> Result<Profile> {
     });
     bar.finish_and_clear();
     Ok(profile?)
+}
+
+/// A trace that is not written yet stands for the folder of its recording.
+pub fn or_recording(trace: &Path) -> Result<PathBuf> {
+    let mut folders = destination::find_beside(trace);
+    let command = |folder: &PartsBeside| format!("kerntap report {}", shell::typed(&[folder.path.clone().into()]));
+    if trace.exists() {
+        if let Some(folder) = folders.iter().find(|folder| folder.is_live) {
+            say(&format!("{trace:?} is from an earlier run, and another is being recorded\ntry: {}", command(folder)));
+        }
+        return Ok(trace.to_owned());
+    }
+    if folders.iter().any(|folder| folder.is_live) {
+        folders.retain(|folder| folder.is_live);
+    }
+    match &folders[..] {
+        [] => Ok(trace.to_owned()),
+        [PartsBeside { path, .. }] => {
+            say(&format!("{trace:?} has not been written, so this is what {path:?} holds so far"));
+            Ok(path.clone())
+        }
+        [first, ..] => {
+            bail!(
+                "{trace:?} has not been written, and {} runs have parts for it\ntry: {}",
+                folders.len(),
+                command(first)
+            )
+        }
+    }
 }
 
 /// How the traces are named on screen.

@@ -1,5 +1,7 @@
 //! The end of a recording: one file from the processes' parts.
 
+use std::path::Path;
+
 use anyhow::{Result, anyhow};
 use kerntap_trace::{Folder, Note, Record};
 
@@ -22,11 +24,15 @@ pub fn write(
             folder.remove();
             return error;
         }
-        let kerntap = match destination.is_for_another_user() {
-            true => shell::typed(&["sudo".into(), shell::own_path()]),
-            false => "kerntap".to_owned(),
-        };
-        let parts = shell::typed(&[folder.surviving_path().into()]);
-        anyhow!("{error}\nwhat was recorded is kept: {kerntap} report {parts}")
+        anyhow!("{error}\nwhat was recorded is kept: {}", report_command(destination, folder.surviving_path()))
     })
+}
+
+/// The command that reports on a folder of parts which this process has made.
+pub fn report_command(destination: &Destination, parts: &Path) -> String {
+    let kerntap = match destination.is_for_another_user() {
+        true => shell::typed(&["sudo".into(), shell::own_path()]),
+        false => "kerntap".to_owned(),
+    };
+    format!("{kerntap} report {}", shell::typed(&[parts.into()]))
 }

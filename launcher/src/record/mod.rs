@@ -1,6 +1,7 @@
 //! The launcher proper. It sets the environment, starts the program on this machine, in a container or under sudo, and
 //! collects what its processes wrote. It knows no subcommand.
 
+pub mod alarm;
 pub mod child;
 pub mod collect;
 pub mod dla;

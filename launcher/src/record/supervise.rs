@@ -7,9 +7,11 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
+use kerntap_analysis::Lines;
 use kerntap_trace::{Exit, Folder, Note, NoteId, Record, Settings};
 use log::debug;
 
+use super::alarm::Alarm;
 use super::child::Child;
 use super::progress::Progress;
 use super::venue::{Local, Venue};
@@ -27,6 +29,8 @@ pub struct Plan<'a> {
     pub command: &'a [OsString],
     pub settings: &'a Settings,
     pub destination: &'a Destination,
+    /// Which Python frame gives a launch its line, in an alarm.
+    pub lines: Lines,
     /// Whether a trace is written even if no process recorded anything.
     pub keeps_empty_trace: bool,
     /// If given, the end of the duration also ends the program, and the trace gets this note.
@@ -68,10 +72,11 @@ pub fn supervise(plan: &Plan, show: impl FnOnce(Outcome) -> Result<()>) -> Resul
     // It starts after the program, which could otherwise inherit a descriptor that NVML is opening.
     let memory = gpu_memory::Watch::start(settings);
     let progress = Progress::start(venue.folder(), settings);
+    let alarm = Alarm::start(venue.folder(), settings, plan.lines, destination, venue.ask_for_stacks());
     let time_is_up = (settings.duration)
         .is_some_and(|duration| child.runs_until(POLL, || has_lasted(venue.folder(), duration, clock::monotonic())));
     let ended = (!time_is_up).then(|| child.wait()).transpose()?;
-    drop(progress);
+    drop((progress, alarm));
     debug!("the recording ends, and the program's status is {ended:?}");
     // From here on, whatever goes wrong, the status is the program's.
     if let Err(error) = conclude(plan, &mut *venue, dla, memory, ended).and_then(show) {

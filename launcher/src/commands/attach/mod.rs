@@ -3,6 +3,7 @@
 mod loader;
 mod safe_point;
 mod session;
+mod stuck;
 mod targets;
 mod timeouts;
 
@@ -18,6 +19,7 @@ use crate::host::signals::interrupt;
 use crate::output::console::say;
 use crate::output::destination::Destination;
 use crate::output::summary;
+use crate::record::alarm::{self, Alarm};
 use crate::record::{collect, dla, docker, gpu_memory, sudo};
 
 #[derive(clap::Args)]
@@ -68,6 +70,8 @@ fn record(arguments: &Arguments, destination: &Destination) -> Result<()> {
     let folder = destination.create_folder()?;
     let dla = dla::Watch::start(&folder);
     let memory = gpu_memory::Watch::start(&options.settings());
+    let alarm =
+        Alarm::start(&folder, &options.settings(), options.lines.get(), destination, alarm::ask_through(&folder));
     interrupt::catch();
 
     let announce = |target: u32| {
@@ -86,6 +90,7 @@ fn record(arguments: &Arguments, destination: &Destination) -> Result<()> {
         let threads: Vec<_> = targets.iter().map(record).collect();
         threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a fault in kerntap")))).collect()
     });
+    drop(alarm);
 
     let failures =
         targets.iter().zip(&outcomes).filter_map(|(target, outcome)| Some((*target, outcome.as_ref().err()?)));

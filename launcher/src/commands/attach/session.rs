@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use kerntap_trace::{Folder, Mailbox, Settings, SourceId, Stage};
 
+use super::stuck::StuckRelay;
 use super::timeouts::Timeouts;
 use super::{loader, targets};
 use crate::host::signals::interrupt;
@@ -70,6 +71,7 @@ pub fn record(pid: u32, settings: &Settings, folder: &Folder, has_started: impl 
     Folder::mirror_part(&path);
     let (began, mut has_started, mut write_failure) = (Instant::now(), Some(has_started), None);
     let mut timeouts = Timeouts::new(pid, settings);
+    let mut stuck = StuckRelay::new(pid, folder, path);
     for beat in 1.. {
         let must_stop = interrupt::has_come() || write_failure.is_some();
         let Ok((stage, piece)) = remote.visit(beat, must_stop) else { return Ok(Outcome::Ended) };
@@ -95,6 +97,9 @@ pub fn record(pid: u32, settings: &Settings, folder: &Folder, has_started: impl 
             let _ = remote.visit(beat, true);
             return Err(why);
         }
+        if stuck.has_new_request() {
+            let _ = remote.memory.write_word(field!(remote, stacks_wanted), beat);
+        }
         let Some((number, bytes)) = piece else {
             std::thread::sleep(POLL);
             continue;
@@ -102,6 +107,7 @@ pub fn record(pid: u32, settings: &Settings, folder: &Folder, has_started: impl 
         timeouts.piece_arrived();
         write_failure = write_failure.or_else(|| part.write_all(&bytes).err());
         let _ = remote.memory.write_word(field!(remote, taken), number);
+        stuck.part_has_grown();
     }
     write_failure.map_or(Ok(Outcome::Recorded), |error| {
         Err(anyhow!("the trace could not be written: {error}\ntry: -o with a path on a disk that has room; with sudo, TMPDIR on such a disk"))

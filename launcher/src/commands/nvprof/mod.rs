@@ -83,7 +83,10 @@ fn record(run::Arguments { recording, command }: &run::Arguments, destination: &
     let settings = &recording.settings();
     counters::check(settings, !docker::is_client(&command[0]))?;
     let timeout_note = Some(Note::new(NoteId::Timeout, "Execution timeout, stopping the application..."));
-    supervise(&Plan { command, settings, destination, keeps_empty_trace: true, timeout_note }, |_| Ok(()))
+    supervise(
+        &Plan { command, settings, destination, lines: Lines::default(), keeps_empty_trace: true, timeout_note },
+        |_| Ok(()),
+    )
 }
 
 fn show(arguments: &Arguments, profile: &Profile, trace: &Path, log: &Log) -> Result<()> {

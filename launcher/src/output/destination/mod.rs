@@ -22,6 +22,7 @@ use tempfile::NamedTempFile;
 
 use self::claim::Claim;
 pub use self::name::{expand, output_path};
+pub use self::parts::{PartsBeside, find_beside};
 pub use self::tree::{Policy, Tree};
 use self::writer::{Relay, Writer};
 pub use self::writer::{create_log, recreate_log};

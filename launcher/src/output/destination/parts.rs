@@ -38,6 +38,28 @@ fn create_beside(output: &Path) -> io::Result<PathBuf> {
     Err(io::ErrorKind::AlreadyExists.into())
 }
 
+/// A folder of parts that lies beside the output that they were meant for.
+pub struct PartsBeside {
+    pub path: PathBuf,
+    /// Whether the launcher that made it is still running on this machine.
+    pub is_live: bool,
+}
+
+/// The folders that [`create`] has made for this output, in the order of their names.
+pub fn find_beside(output: &Path) -> Vec<PartsBeside> {
+    let found = |entry: fs::DirEntry| {
+        let name = entry.file_name();
+        let suffix = name.as_encoded_bytes().strip_prefix(output.file_name()?.as_encoded_bytes())?;
+        let middle = str::from_utf8(suffix).ok()?.strip_prefix('.')?.strip_suffix(".parts")?;
+        let pid: u32 = middle.split('-').next()?.parse().ok()?;
+        let path = output.with_file_name(&name);
+        path.is_dir().then(|| PartsBeside { path, is_live: Path::new(&format!("/proc/{pid}")).exists() })
+    };
+    let mut folders: Vec<_> = fs::read_dir(parent(output)).into_iter().flatten().flatten().filter_map(found).collect();
+    folders.sort_by(|one, other| one.path.cmp(&other.path));
+    folders
+}
+
 /// The temporary folders outside `folder`, then the folders above it from the top down, and last `folder` itself.
 fn places_on_the_disk_of(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let folder = folder.canonicalize()?;

@@ -1,6 +1,7 @@
 //! Runs inside a container that has no mount of ours, and sends out what is recorded there as it is written.
 //!
-//! When its standard input ends, as it does when the launcher is done or killed, it ends the recording and clears up.
+//! Each line on its standard input asks the processes for their stacks. When that input ends, as it does when the
+//! launcher is done or killed, it ends the recording and clears up.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -58,7 +59,12 @@ pub fn run() -> Result<()> {
 
     let mut courier = Courier { out: BufWriter::new(io::stdout()), markers: BTreeMap::new(), parts: BTreeMap::new() };
     courier.send(&Message::Ready { library: library.folder().into(), folder: parts })?;
-    let input = std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
+    let asked = folder.clone();
+    let input = std::thread::spawn(move || {
+        for _request in io::stdin().lines().map_while(Result::ok) {
+            let _ = asked.request_stacks();
+        }
+    });
     while !input.is_finished() {
         courier.send_news(&folder)?;
         std::thread::sleep(POLL);

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, ChildStdin};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow, bail};
@@ -18,6 +19,7 @@ use super::environment::Environment;
 use super::words::Docker;
 use crate::host::signals;
 use crate::output::destination::Destination;
+use crate::record::alarm::AskForStacks;
 use crate::record::library::Library;
 use crate::record::venue::{Venue, environment};
 
@@ -25,6 +27,8 @@ pub struct RunningContainer {
     command: Vec<OsString>,
     folder: Folder,
     courier: Child,
+    /// The courier's standard input. This is the only lasting reference, so dropping it ends the recording.
+    requests: Option<Arc<ChildStdin>>,
     /// It gives the number of processes that were still recording.
     receiver: Option<JoinHandle<usize>>,
     was_given_a_gpu: bool,
@@ -57,7 +61,8 @@ impl RunningContainer {
         let receiver = Some(signals::spawn_undisturbed(move || store(messages, &mirror))?);
         let variables = environment::variables(&Library::at(library), &inside, settings, |name| inherited.get(name));
         let was_given_a_gpu = container.was_given_a_gpu;
-        Ok(Self { command: docker.with(&[], variables), folder, courier, receiver, was_given_a_gpu })
+        let requests = courier.stdin.take().map(Arc::new);
+        Ok(Self { command: docker.with(&[], variables), folder, courier, requests, receiver, was_given_a_gpu })
     }
 }
 
@@ -139,8 +144,17 @@ impl Venue for RunningContainer {
         &self.folder
     }
 
+    fn ask_for_stacks(&self) -> AskForStacks {
+        let requests = self.requests.as_ref().map(Arc::downgrade).unwrap_or_default();
+        Box::new(move || {
+            if let Some(requests) = requests.upgrade() {
+                let _ = (&*requests).write_all(b"\n");
+            }
+        })
+    }
+
     fn stop_recorders(&mut self) -> usize {
-        drop(self.courier.stdin.take());
+        drop(self.requests.take());
         let outlived = self.receiver.take().and_then(|receiver| receiver.join().ok());
         let _ = self.courier.wait();
         outlived.unwrap_or_default()

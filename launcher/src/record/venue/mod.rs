@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use kerntap_trace::{Folder, Note};
 
 pub use self::local::Local;
+use super::alarm::{self, AskForStacks};
 
 const POLL: Duration = Duration::from_millis(10);
 /// How long processes that still record get to finish their parts. They need a tick, and up to a second for the GPU.
@@ -21,6 +22,10 @@ pub trait Venue {
 
     /// Where the parts arrive.
     fn folder(&self) -> &Folder;
+
+    fn ask_for_stacks(&self) -> AskForStacks {
+        alarm::ask_through(self.folder())
+    }
 
     /// Has the processes that are still recording finish their parts. Returns how many there were.
     fn stop_recorders(&mut self) -> usize;
