@@ -137,3 +137,26 @@ def test_the_alarm_comes_under_sudo(kerntap, start_container):
     run = kerntap.start_bare([*as_alice, "/opt/kerntap", "--sudo", "--stuck-after", "0.5", "program", "hang"])
     assert "endless" in kerntap.bare([*as_alice, *wait_for_alarm(run)]).stdout
     run.finish()
+
+
+def test_the_alarm_waits_while_the_missing_rank_is_still_at_work(kerntap, start_hanging):
+    collective = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
+    waits = python(f"""
+        gpu.launch({collective!r}); gpu.sync()
+        while not os.path.exists("ready"): time.sleep(0.02)
+        gpu.launch({collective!r}, {60 * SECOND}); gpu.sync()
+    """)
+    works = python(f"""
+        gpu.launch({collective!r}); gpu.sync()
+        open("ready", "w")
+        while not os.path.exists("stop"): gpu.launch("evaluate", 5_000_000); gpu.sync()
+        def read_dataset(): time.sleep(60)
+        read_dataset()
+    """)
+    run = start_hanging(["sh", "-c", f"export WORLD_SIZE=2; RANK=0 {shlex.join(waits)} & RANK=1 {shlex.join(works)}"])
+    wait_until(lambda: any(one.count("asked") >= 3 for one in reasons(kerntap)) or run.stderr)
+    assert run.stderr == ""
+    (kerntap.folder / "stop").touch()
+    wait_for_alarm(run)
+    assert "Rank 1 never came" in run.stderr
+    assert "read_dataset" in run.stderr
