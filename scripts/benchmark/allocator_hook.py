@@ -1,4 +1,4 @@
-"""Switches kerntap's hook on PyTorch's allocator off and on within a process, so that it can be compared with itself."""
+"""Switches kerntap's hook on PyTorch's allocator off and on within a process."""
 
 import ctypes
 import mmap

@@ -1,4 +1,4 @@
-"""The measured process of `bench features`: `feature_worker FEATURE WORKLOAD SECONDS FILE` writes its step times to FILE."""
+"""The measured process: `feature_worker SWITCH WORKLOAD SECONDS FILE` writes its step times to FILE."""
 
 import json
 import sys

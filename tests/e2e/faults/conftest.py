@@ -1,5 +1,7 @@
-"""On the fake driver, a kernel whose name holds "illegal_address" or "device_assert" faults when it ends, and a hang is a
-kernel that lasts for a minute."""
+"""On the fake driver, a kernel whose name holds "illegal_address" or "device_assert" faults when it ends.
+
+A hang is a kernel that lasts for a minute.
+"""
 
 import pytest
 from harness import wait_until

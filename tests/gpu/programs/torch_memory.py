@@ -1,4 +1,4 @@
-"""torch_memory.py resnet|llama|compiled|graphs: trains with Adam, and prints what PyTorch and the driver say of memory."""
+"""torch_memory.py resnet|llama|compiled|graphs: trains with Adam, and prints the true sizes."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Holds 300 MiB, and then allocates 100 MiB more in each step until the file `end` exists. With `idle` it sleeps instead."""
+"""Holds 300 MiB, and allocates more in each step until the file `end` exists. With `idle` it only sleeps."""
 
 import os
 import sys
