@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <unistd.h>
 
 enum { MAX_PENDING = 1 << 14, POLL_NS = 500000 };
 
@@ -43,7 +44,7 @@ static void *gpu(void *unused) {
     return unused;
 }
 
-static void start_thread(void) {
+__attribute__((unused)) static void start_thread(void) {
     sigset_t all, before;
     pthread_t thread;
     sigfillset(&all);
@@ -58,7 +59,8 @@ CUresult cuStreamWriteValue32_v2(CUstream handle, CUdeviceptr address, cuuint32_
     CUstream stream = stream_resolve(handle, false);
     if (!stream) return LEAVE(CUDA_ERROR_INVALID_CONTEXT);
     if (stream->capture) fault("a stream write was captured into the program's graph");
-    if (!is_shared_with(stream->context, (void *)address)) fault("a stream writes memory that its context cannot reach");
+    if (!is_shared_with(stream->context, (void *)(address & -getpagesize())))
+        fault("a stream writes memory that its context cannot reach");
     if (knob("FAKE_CUDA_NO_STREAM_WRITES", 0)) return LEAVE(CUDA_ERROR_NOT_SUPPORTED);
     written++;
     stream->marked_after = stream->submitted;
