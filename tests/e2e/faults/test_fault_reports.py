@@ -74,7 +74,8 @@ def test_a_failing_status_takes_one_line_and_leaves_the_screen(kerntap):
 def test_a_fault_leads_the_screen(kerntap, write_program, mode):
     command = write_program(TRAINING)
     trace = kerntap.record(command, status=1)
-    error = "CUDA_ERROR_ILLEGAL_ADDRESS"
+    # The fake driver has no names for its errors.
+    error = "CUDA error 700"
     assert ending(trace) == {"status": 1, "signal": None, "cause": "gpu-fault", "error": error, "step": 30}
     first = trace.rows("unfinished")[0]
     assert (first["name"], first["model"], first["state"]) == ("gather_rows", "Lookup", "suspect")

@@ -406,3 +406,12 @@ def test_a_trace_without_memory_records_shows_no_memory(show, kerntap):
     expect(page.locator("#memory")).to_be_hidden()
     expect(page.locator("nav [href='#memory']")).to_be_hidden()
     expect(page.locator("#timeline .legend")).to_have_count(1)
+
+
+def test_a_fault_leads_the_page(kerntap, show, write_program):
+    kerntap.record(write_program("gpu.launch('kernel'); gpu.sync(); gpu.launch('illegal_address')"), status=1)
+    page = show("out.ktap")
+    expect(page.locator(".ending")).to_contain_text("The culprit is illegal_address")
+    expect(page.locator(".health")).to_contain_text("1 kernel without times")
+    page.get_by_role("tab", name="Unfinished").click()
+    expect(page.get_by_role("tabpanel")).to_contain_text("culprit")

@@ -144,7 +144,8 @@ fn untimed(findings: &Findings) -> Option<Note> {
     ];
     let parts = Vec::from_iter(parts.into_iter().flatten());
     let message = format!(
-        "{}: counted, but not timed. CUPTI reports finished work in batches, and a fault, a hang or a kill loses the last",
+        "{}: counted, but not timed. CUPTI reports finished work in batches, and a fault, a hang or a kill keeps the \
+         last batch from coming whole",
         parts.join(", and ")
     );
     (!parts.is_empty()).then(|| Note::new(NoteId::UntimedKernels, message))

@@ -28,6 +28,7 @@ mod shapes;
 mod shared;
 mod site_inference;
 mod unclosed_ranges;
+mod unfinished;
 mod unlisted;
 
 use std::path::Path;

@@ -13,18 +13,18 @@ use super::disturb::Disturbed;
 use super::estimate::estimate;
 use super::findings::Findings;
 use super::join::{join, order_by_start};
-use super::launched::{Entry, LaunchLog, Seen};
+use super::launched::{LaunchLog, Seen};
 use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_TIME, MAX_UNLISTED, MAX_VARIANTS};
 use super::local_ranks::TaskProcess;
 use super::memory::{self, MemoryLoader};
 use super::order::sort_nearly_sorted;
-use super::progress::{Candidate, ProgressLoader, Surroundings, call_index};
+use super::progress::ProgressLoader;
 use super::ranges::RangeBuilder;
 use super::replays::{self, InGraph};
 use super::shared::{Shared, UNKNOWN, readable};
 use super::site_inference::SiteInference;
 use super::unclosed_ranges::Context;
-use super::{code_loading, gpu_times, liveness, unlisted};
+use super::{code_loading, gpu_times, liveness, unfinished, unlisted};
 use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
 use crate::profile::ranges::Label;
@@ -347,79 +347,31 @@ impl ProcessLoader {
         self.process.ops.push(GpuEvent { start, duration: Packed::UNKNOWN, work, call: correlation });
     }
 
-    /// Adds an execution without times, for a launch that CUPTI has no record of.
-    fn add_unrecorded(&mut self, entry: Entry, shared: &mut Shared) {
-        let work = self.work(entry.work, shared);
-        let work = self.node_works.intern((work, None, InGraph::No));
-        self.process.ops.push(GpuEvent { start: 0, duration: Packed::UNKNOWN, work, call: entry.correlation });
-        shared.findings.without_records += 1;
-    }
-
-    /// The launches that have no times, in order, and for each stream the last launch that has.
-    fn candidates(&mut self, shared: &mut Shared) -> (Vec<Candidate>, HashMap<trace::Place, u32>) {
-        self.launch_log.compare_graphs(&self.process.ops);
-        let (mut candidates, mut last_timed) = (Vec::new(), HashMap::<_, u32>::default());
-        let mut add = |correlation, work: &LaunchDesc, replay| {
-            let known = work.kernel().zip(work.place);
-            candidates.extend(known.map(|(kernel, place)| Candidate { correlation, kernel, place, replay }));
-        };
-        let mut replays = HashMap::<_, u32>::default();
-        for entry in [&self.launch_log.graphs[..], &self.launch_log.kernels].concat() {
-            let work = self.work(entry.work, shared);
-            let work = &self.works[work as usize];
-            let replay = self
-                .graph_ids
-                .contains(&entry.work)
-                .then(|| *replays.entry(work.job).and_modify(|n| *n += 1).or_insert(1));
-            if entry.seen != Seen::Timed {
-                add(entry.correlation, work, replay);
-            }
-        }
-        for op in &self.process.ops {
-            let work = &self.works[self.node_works[op.work as usize].0 as usize];
-            let Some(place) = work.place else { continue };
-            if work.estimated && self.progress.may_be_unfinished(place, op.start) {
-                add(op.call, work, None);
-            } else if { op.duration } != Packed::UNKNOWN {
-                let last = last_timed.entry(place).or_default();
-                *last = op.call.max(*last);
-            }
-        }
-        // A sampled graph is both in the log and among the ops. The sort keeps the log's first.
-        candidates.sort_by_key(|candidate| candidate.correlation);
-        candidates.dedup_by_key(|candidate| candidate.correlation);
-        (candidates, last_timed)
-    }
-
-    /// Adds the launches that CUPTI has no record of, and finds those that a fault or a stall left unfinished. The calls
-    /// must be sorted, and the ops not yet joined to them.
+    /// Finds the launches that a fault or a stall left unfinished, and adds an execution without times for each launch
+    /// that CUPTI has no record of. The calls must be sorted, and the ops not yet joined to them.
     fn settle_launches(&mut self, shared: &mut Shared) {
-        self.launch_log.finish(&self.process.ops);
-        let mut unrecorded = self.launch_log.kernels.clone();
+        let mut log = std::mem::take(&mut self.launch_log);
+        log.finish(&self.process.ops);
+        let mut launches = log.kernels.clone();
         if self.progress.has_trouble() {
-            let (candidates, last_timed) = self.candidates(shared);
             let is_late = self.process.is_attached || self.windows.len() > 1;
             let late_start = self.windows.last().filter(|_| is_late).map(|(opened, _)| *opened);
-            let around = Surroundings { calls: &self.process.calls, last_timed, late_start };
-            let streams = self.progress.open_streams(&candidates, &around);
-            let open = streams.iter().flat_map(|stream| &stream.launches).filter(|launch| launch.replay.is_some());
-            let (calls, graphs): (foldhash::HashSet<_>, foldhash::HashSet<_>) =
-                open.map(|launch| (launch.call, launch.kernel)).unzip();
-            self.process.progress.streams = streams;
-            for entry in std::mem::take(&mut self.launch_log.graphs) {
-                let work = self.work(entry.work, shared);
-                let graph = self.works[work as usize].kernel().filter(|graph| graphs.contains(graph));
-                let replay = call_index(&self.process.calls, entry.correlation).zip(graph);
-                self.process.progress.replays.extend(replay);
-                // An empty graph has no record either, so only one that may be unfinished is counted.
-                unrecorded.extend(replay.filter(|(call, _)| calls.contains(call)).map(|_| entry));
-            }
+            let works = unfinished::Works {
+                by_id: &|id| self.work_ids.get(&id).map(|work| self.works[*work as usize]),
+                of_op: &|op| self.works[self.node_works[op.work as usize].0 as usize],
+            };
+            // An empty graph has no record either, so only one that may be unfinished is counted.
+            launches.extend(unfinished::find(&mut self.process, log, &self.progress, &works, late_start));
             let interrupted = self.without_times.min(shared.findings.without_times);
             shared.findings.without_times -= interrupted;
             shared.findings.interrupted += interrupted;
         }
-        let unrecorded = unrecorded.into_iter().filter(|entry| entry.seen == Seen::Nothing);
-        unrecorded.for_each(|entry| self.add_unrecorded(entry, shared));
+        for entry in launches.into_iter().filter(|entry| entry.seen == Seen::Nothing) {
+            let work = self.work(entry.work, shared);
+            let work = self.node_works.intern((work, None, InGraph::No));
+            self.process.ops.push(GpuEvent { start: 0, duration: Packed::UNKNOWN, work, call: entry.correlation });
+            shared.findings.without_records += 1;
+        }
     }
 
     /// `origin` is the start of the recording on this process's clock.

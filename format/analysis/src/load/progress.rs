@@ -174,7 +174,7 @@ impl ProgressLoader {
             let is_launch = matches!(ApiClass::of(&fault.call), Some(ApiClass::Launch | ApiClass::GraphLaunch));
             Fault {
                 code: fault.code,
-                name: fault.name,
+                name: if fault.name.is_empty() { format!("CUDA error {}", fault.code) } else { fault.name },
                 device: fault.device,
                 call: fault.call,
                 line: call_site.line,

@@ -24,7 +24,9 @@ const FULLY_BUSY: f64 = 0.95;
 const MOSTLY_IDLE: f64 = 0.5;
 
 pub fn write(all: &Selection, totals: &Totals, top: Option<usize>, page: &mut Page) -> io::Result<()> {
-    let has_failed = ending::write(all.profile, &stats::ending(all), top, page)?;
+    if ending::write(all.profile, &stats::ending(all), top, page)? {
+        return Ok(());
+    }
     // A selected process that has no GPU work may still have allocated.
     let is_filtered_out = all.matches_nothing() && (all.filter.narrows_work() || all.filter.narrows_steps());
     let memory = stats::memory_summary(all).filter(|_| !is_filtered_out);
@@ -32,8 +34,8 @@ pub fn write(all: &Selection, totals: &Totals, top: Option<usize>, page: &mut Pa
         return Ok(());
     }
     let has_died = match &memory {
-        Some(memory) if !has_failed => out_of_memory::write(all, memory, top, page)?,
-        _ => has_failed,
+        Some(memory) => out_of_memory::write(all, memory, top, page)?,
+        None => false,
     };
     let step = all.step_summary().filter(|step| step.steady > 0);
     let (shown, steps) = all.typical();

@@ -2,7 +2,7 @@
 
 use kerntap_trace::Exit;
 
-use super::collectives::{Meeting, meeting};
+use super::meeting::{Meeting, meeting};
 use super::step::StepFinder;
 use super::suspects::{Standstill, standstills};
 use crate::stats::memory::memory_summary;
