@@ -1,4 +1,4 @@
-"""Which rank the others wait for. The fake driver has no collectives, so a rank waits in a kernel that lasts a minute."""
+"""Which rank the others wait for. The fake driver has no collectives, so a rank waits in a very long kernel."""
 
 import os
 import signal
