@@ -28,7 +28,7 @@ impl Bookkeeper {
     /// Sees each thread's events in their order. Returns true for one that it keeps.
     pub fn take(&mut self, event: &Event) -> bool {
         match *event {
-            Event::Call(_, call, _) => self.forward_log.add_launch(call.thread, call.origin),
+            Event::Call(_, call, ..) => self.forward_log.add_launch(call.thread, call.origin),
             Event::Launch(launch) => self.forward_log.add_launch(launch.thread, launch.origin),
             Event::Memory(event) => {
                 self.forward_log.add_allocation(event.thread, event.by);

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use foldhash::{HashMap, HashSet};
 use kerntap_trace::{
-    Activity, Call, Correlation, Job, MachineCode, Place, Progress, Record, Sample, Text, TextId, Timing, Work, WorkId,
-    Writer,
+    Activity, Call, Correlation, Job, Launched, MachineCode, Place, Progress, Record, Sample, Text, TextId, Timing,
+    Work, WorkId, Writer,
 };
 
 use super::listing::Listing;
@@ -51,7 +51,10 @@ impl<W: Write> Encoder<W> {
 
     pub fn encode(&mut self, event: Event) -> io::Result<()> {
         match event {
-            Event::Call(api, call, correlation) => {
+            Event::Call(api, call, correlation, work) => {
+                if let Some(work) = work {
+                    self.writer.row(Launched { correlation, work })?;
+                }
                 if let Some(tracer) = self.session.tracer() {
                     tracer.leak.count(self.session.sink(), &tracer.cupti, || tracer.api_name(api));
                 }

@@ -55,7 +55,7 @@ impl Progress {
     }
 
     /// Makes the stream the thread's current one, if the thread has launched on it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn select(&self, recorder: &Recorder, thread: &mut Thread, stream: Handle) -> bool {
         thread.progress.select(stream, self.context_key(recorder, stream), self.streams.generation())
     }
@@ -81,7 +81,7 @@ impl Progress {
     }
 
     /// A default stream's handle stands for another stream in each context.
-    #[inline]
+    #[inline(always)]
     pub(super) fn context_key(&self, recorder: &Recorder, stream: Handle) -> usize {
         let is_default = stream as usize <= PER_THREAD_STREAM as usize;
         if is_default && self.streams.has_several_contexts() {

@@ -9,7 +9,6 @@ use kerntap_trace::{Job, Launched, Nanos, TextId};
 
 use super::collector::{Progress, Worth};
 use crate::cuda::{CuResult, Launch};
-use crate::key::Key;
 use crate::recorder::{Recorder, Thread};
 use crate::sink::Event;
 use crate::streams::{Kernel, MAX_PERIOD, Stream, Ticket};
@@ -18,21 +17,21 @@ use crate::streams::{Kernel, MAX_PERIOD, Stream, Ticket};
 const MAX_KERNELS: usize = 14_336;
 
 #[inline]
-fn key(recorder: &Recorder, stream: u32, launch: &Launch) -> Key {
-    Key::of((launch.target as usize, u64::from(stream) << 32 ^ recorder.kernel_names.generation()))
+fn key(recorder: &Recorder, stream: u32, launch: &Launch) -> (usize, u64) {
+    (launch.target as usize, u64::from(stream) << 32 ^ recorder.kernel_names.generation())
 }
 
 impl Progress {
     /// # Safety
     /// The program is about to make this launch, on a stream that is not being captured.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn before_launch(&self, recorder: &Recorder, thread: &mut Thread, launch: &Launch) -> Ticket {
         let is_known = self.select(recorder, thread, launch.stream);
         if launch.is_programmatic {
             self.has_programmatic_launches.store(true, Relaxed);
         }
         let Some((stream, kernels)) = thread.progress.parts().filter(|_| is_known) else {
-            return Ticket { knows_stream: false, kernel: None };
+            return Ticket { knows_stream: false, kernel: None, is_plain: false };
         };
         let kernel = kernels.get_mut(&key(recorder, stream.number, launch)).map(|known| {
             known.launches = known.launches.saturating_add(1);
@@ -52,7 +51,10 @@ impl Progress {
             // SAFETY: the program is launching on this stream.
             unsafe { self.mark(recorder, stream) };
         }
-        Ticket { knows_stream: true, kernel }
+        let is_plain = !launch.is_graph
+            && !recorder.cuda_variables.launches_block
+            && kernel.is_some_and(|kernel| !kernel.is_collective && kernel.launches != kernel.next_marked);
+        Ticket { knows_stream: true, kernel, is_plain }
     }
 
     /// The launch has returned an error.
@@ -69,11 +71,10 @@ impl Progress {
         self.check(recorder, thread, result, call, ticket.kernel.map_or(TextId::NONE, |kernel| kernel.name));
     }
 
-    /// For a trace, whose record of the call does not name the kernel.
+    /// For a launch in a trace that is not plain, and so has not been booked by its callback.
     ///
     /// # Safety
     /// The driver has just accepted the launch.
-    #[inline]
     pub unsafe fn after_traced_launch(
         &self,
         recorder: &'static Recorder,
@@ -92,7 +93,7 @@ impl Progress {
 
     /// # Safety
     /// The driver has just accepted the launch, which has this time in the trace.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn after_launch(
         &self,
         recorder: &'static Recorder,
@@ -106,11 +107,7 @@ impl Progress {
         let stream = thread.progress.current().filter(|stream| stream.handle() == launch.stream);
         let Some(stream) = stream else { return Some(kernel) };
         stream.add_launch(time);
-        if kernel.is_collective
-            || launch.is_graph
-            || kernel.launches == kernel.next_marked
-            || recorder.cuda_variables.launches_block
-        {
+        if !ticket.is_plain {
             // SAFETY: the caller's promise.
             unsafe { self.follow(recorder, stream, launch, kernel, time) };
         }

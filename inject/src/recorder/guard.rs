@@ -23,22 +23,22 @@ thread_local! {
 }
 
 /// Runs `work` with this thread's state. `None` if the thread is inside the library already, or `work` panicked.
-#[inline]
+#[inline(always)]
 pub fn enter<T>(work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-    GUARD.with(|guard| {
-        if guard.inside.replace(true) {
-            return None;
+    // SAFETY: the guard has no destructor, so it lives as long as this thread. Working outside `with` lets `work` be inlined.
+    let guard = unsafe { &*GUARD.with(std::ptr::from_ref) };
+    if guard.inside.replace(true) {
+        return None;
+    }
+    let result = os::shielded(|| {
+        if guard.thread.get().is_null() {
+            guard.thread.set(new_thread());
         }
-        let result = os::shielded(|| {
-            if guard.thread.get().is_null() {
-                guard.thread.set(new_thread());
-            }
-            // SAFETY: the pointer is this thread's own box, and `inside` rules out a second borrow.
-            work(unsafe { &mut *guard.thread.get() })
-        });
-        guard.inside.set(false);
-        result
-    })
+        // SAFETY: the pointer is this thread's own box, and `inside` rules out a second borrow.
+        work(unsafe { &mut *guard.thread.get() })
+    });
+    guard.inside.set(false);
+    result
 }
 
 /// For work that is too long for [`enter`], as it surrounds a call of the program's. The CUDA calls that it makes are not

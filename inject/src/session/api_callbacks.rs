@@ -44,7 +44,7 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
         return;
     }
     let followed = session.tracer().and_then(|tracer| tracer.followed(api));
-    let Some((function, is_recorded)) = followed else { return record(session, api, correlation, entering, start) };
+    let Some((function, is_recorded)) = followed else { return record(session, api, data, start) };
     // SAFETY: the data are those of this function's callback.
     let follow = || unsafe { attached_calls::on_callback(session, function, data, entering) };
     // The order is that of a hook around the call.
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
         follow();
     }
     if is_recorded {
-        record(session, api, correlation, entering, start);
+        record(session, api, data, start);
     }
     if !entering {
         follow();
@@ -61,7 +61,9 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
 
 /// `start` is a word that CUPTI keeps from the call's entry to its exit.
 #[inline(always)]
-fn record(session: &'static Session, api: Api, correlation: Correlation, entering: bool, start: &mut u64) {
+fn record(session: &'static Session, api: Api, data: &CUpti_CallbackData, start: &mut u64) {
+    let (entering, correlation) =
+        (data.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_ENTER, Correlation(data.correlationId));
     guard::enter(|thread| {
         if session.counters.as_ref().is_some_and(|counters| !counters.sees_call(thread, entering, correlation)) {
             // The library made this call itself, so it is not recorded.
@@ -87,11 +89,15 @@ fn record(session: &'static Session, api: Api, correlation: Correlation, enterin
             let is_whole = (session.sink().started.0..=end.0).contains(start);
             thread.call.take_if(|call| *call == correlation);
             session.recorder.call_sites.last_call.call_ends(end);
+            // SAFETY: at a call's exit, CUPTI points to its result, which in both APIs is an int that is zero for success.
+            let work = thread
+                .progress
+                .finish_launch(Nanos(*start), || unsafe { *data.functionReturnValue.cast::<i32>() } == 0);
             if is_whole && session.status().is_recording() && !session.status().is_sampling() {
                 let is_work = session.sink().config.settings.shapes
                     && session.tracing().is_some_and(|tracer| tracer.is_work(api));
                 let call = thread.describe(&session.recorder, Nanos(*start), end, is_work);
-                session.sink().send_through(&mut thread.ring, Event::Call(api, call, correlation));
+                session.sink().send_through(&mut thread.ring, Event::Call(api, call, correlation, work));
             }
             thread.stack_walk.forget_call();
         }

@@ -75,7 +75,9 @@ unsafe fn trace(session: &'static Session, launch: &Launch, real: &dyn Fn() -> C
             Some(counters) => counters.around(&session.recorder, launch, &mut || real()),
             None => real(),
         };
-        if let Some(ticket) = ticket {
+        if let Some(ticket) = ticket
+            && (result != 0 || !ticket.is_plain)
+        {
             guard::enter(|thread| after_traced(session, thread, launch, ticket, result));
         }
         result
@@ -84,19 +86,21 @@ unsafe fn trace(session: &'static Session, launch: &Launch, real: &dyn Fn() -> C
 
 /// # Safety
 /// The program is about to make this launch, on a stream that is not being captured.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn before_traced(session: &'static Session, thread: &mut Thread, launch: &Launch) -> Option<Ticket> {
     if !session.progress.follows_launches() || session.tracing().is_none() {
         return None;
     }
     thread.id(&session.recorder);
     // SAFETY: the caller's promise.
-    Some(unsafe { session.progress.before_launch(&session.recorder, thread, launch) })
+    let ticket = unsafe { session.progress.before_launch(&session.recorder, thread, launch) };
+    thread.progress.launching = if ticket.is_plain { ticket.kernel.and_then(|kernel| kernel.work) } else { None };
+    Some(ticket)
 }
 
 /// # Safety
 /// The program has just made this launch, which returned `result`.
-#[inline]
+#[inline(never)]
 pub(super) unsafe fn after_traced(
     session: &'static Session,
     thread: &mut Thread,
@@ -105,6 +109,7 @@ pub(super) unsafe fn after_traced(
     result: CuResult,
 ) {
     match result {
+        0 if ticket.is_plain => {}
         // SAFETY: the driver has just accepted the launch.
         0 => unsafe { session.progress.after_traced_launch(&session.recorder, thread, launch, ticket) },
         error => session.progress.launch_failed(&session.recorder, thread, launch, ticket, error),

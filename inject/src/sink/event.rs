@@ -2,18 +2,18 @@
 
 use kerntap_trace::{
     Correlation, GraphNode, Job, Launch, Launched, Nanos, Origin, Place, RangeEvent, Record, Sample, ThreadId, Timing,
-    Utilization,
+    Utilization, WorkId,
 };
 
 use super::memory_event::MemoryEvent;
 use crate::cupti::{Api, FullBuffer};
 
 pub enum Event {
-    /// From a CUPTI callback.
-    Call(Api, HostCall, Correlation),
+    /// From a CUPTI callback, with what the call has launched.
+    Call(Api, HostCall, Correlation, Option<WorkId>),
     /// From a launch hook.
     Launch(Launch),
-    /// What the last call of a trace has launched.
+    /// What a call has launched, if that was not known when the call was sent.
     Launched(Launched),
     Memory(MemoryEvent),
     Timing(Timing),
@@ -32,7 +32,7 @@ impl Event {
     /// For a call or a launch, which may come either way and must be put in order: when it returned.
     pub fn returned(&self) -> Option<Nanos> {
         match self {
-            Self::Call(_, call, _) => Some(call.end),
+            Self::Call(_, call, ..) => Some(call.end),
             Self::Launch(launch) => Some(launch.time),
             _ => None,
         }

@@ -61,7 +61,7 @@ impl Sink {
     }
 
     /// Sends through the calling thread's own ring, or through the channel if that has no room.
-    #[inline]
+    #[inline(always)]
     pub fn send_through(&self, ring: &mut ThreadRing, event: Event) {
         ring.push(&self.rings, event, |event| self.overflow(event));
     }

@@ -46,7 +46,7 @@ impl Rings {
 pub struct ThreadRing(Option<Option<Producer<Event>>>);
 
 impl ThreadRing {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, rings: &Rings, event: Event, overflow: impl FnOnce(Event)) {
         match self.0.get_or_insert_with(|| rings.open()) {
             Some(ring) => ring.push(event).unwrap_or_else(|rtrb::PushError::Full(event)| overflow(event)),

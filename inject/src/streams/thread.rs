@@ -9,7 +9,6 @@ use kerntap_trace::{Correlation, Nanos, TextId, ThreadId, WorkId};
 
 use super::stream::{Context, Stream};
 use crate::cuda::Handle;
-use crate::key::Key;
 
 /// A kernel or a graph on one stream.
 #[derive(Clone, Copy)]
@@ -18,13 +17,16 @@ pub struct Kernel {
     /// Only in a trace.
     pub work: Option<WorkId>,
     pub is_collective: bool,
-    /// No later launch can depend on starting before this one has ended.
+    /// As far as is known, it does not let a dependent launch start early, so a marker may follow it at once.
     pub may_be_followed: bool,
     /// How often it has been launched, up to 255.
     pub launches: u8,
     /// The next launch that is followed by a marker because the kernel is new.
     pub next_marked: u8,
 }
+
+/// By the function or the graph, and by the stream's number together with the generation of the handles.
+pub type Kernels = HashMap<(usize, u64), Kernel>;
 
 /// What was found out before a launch.
 #[derive(Clone, Copy)]
@@ -33,6 +35,8 @@ pub struct Ticket {
     pub knows_stream: bool,
     /// `None` if the thread has not launched this kernel on this stream before.
     pub kernel: Option<Kernel>,
+    /// The kernel is known, and no marker is to follow it.
+    pub is_plain: bool,
 }
 
 #[derive(Default)]
@@ -42,9 +46,11 @@ pub struct ThreadProgress {
     /// Each with the context that was current, or zero while there is only one. The last used is first.
     streams: Vec<(usize, Arc<Stream>)>,
     pub contexts: Vec<Arc<Context>>,
-    pub kernels: HashMap<Key, Kernel>,
+    pub kernels: Kernels,
     /// The last handles that the table did not have, each with the number of streams that had been added by then.
     pub not_found: [(usize, u32); 8],
+    /// In a trace, a launch on the current stream that needs no marker after it. The callback at its exit books it.
+    pub launching: Option<WorkId>,
     /// When attached, from a launch's entry to its exit.
     pub ticket: Option<Ticket>,
     pub waiting: Option<Arc<Waiting>>,
@@ -54,20 +60,33 @@ pub struct ThreadProgress {
 
 impl ThreadProgress {
     /// Makes the stream the current one, if this thread has launched on it.
-    #[inline]
+    #[inline(always)]
     pub fn select(&mut self, handle: Handle, context: usize, generation: u32) -> bool {
+        let is_current =
+            self.streams.first().is_some_and(|(known, stream)| *known == context && stream.handle() == handle);
+        is_current && self.generation == generation || self.switch_to(handle, context, generation)
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, handle: Handle, context: usize, generation: u32) -> bool {
         let is_it = |(known, stream): &(usize, Arc<Stream>)| *known == context && stream.handle() == handle;
         if self.generation != generation {
             (self.generation, self.streams, self.contexts) = (generation, Vec::new(), Vec::new());
         }
-        match self.streams.iter().position(is_it) {
-            Some(0) => true,
-            Some(index) => {
-                self.streams[..=index].rotate_right(1);
-                true
-            }
-            None => false,
+        let Some(index) = self.streams.iter().position(is_it) else { return false };
+        self.streams[..=index].rotate_right(1);
+        true
+    }
+
+    /// A traced call that began at `start` is returning. Gives what it has launched, if that is [`Self::launching`].
+    #[inline(always)]
+    pub fn finish_launch(&mut self, start: Nanos, has_succeeded: impl FnOnce() -> bool) -> Option<WorkId> {
+        let work = self.launching.take()?;
+        if !has_succeeded() {
+            return None;
         }
+        self.current()?.add_launch(start);
+        Some(work)
     }
 
     pub fn add(&mut self, context: usize, stream: Arc<Stream>) {
@@ -81,7 +100,7 @@ impl ThreadProgress {
 
     /// The current stream, and the table of kernels.
     #[inline]
-    pub fn parts(&mut self) -> Option<(&Stream, &mut HashMap<Key, Kernel>)> {
+    pub fn parts(&mut self) -> Option<(&Stream, &mut Kernels)> {
         Some((&self.streams.first()?.1, &mut self.kernels))
     }
 }
