@@ -21,7 +21,7 @@ mod commands;
 use std::process::ExitCode;
 
 use commands::command_line::{self, Command, OTHER_FAILED, RUN_FAILED};
-use commands::{attach, demo, diff, doctor, export, manual, nvprof, report, run, workload};
+use commands::{attach, demo, diff, doctor, export, manual, nvprof, report, run, top, workload};
 use output::console::say;
 use record::docker;
 
@@ -31,6 +31,7 @@ fn main() -> ExitCode {
     let (result, failed) = match command_line::parse() {
         Command::Run(arguments) => (run::run(&arguments), RUN_FAILED),
         Command::Attach(arguments) => (attach::run(&arguments), OTHER_FAILED),
+        Command::Top(arguments) => (top::run(&arguments).map(succeeded), OTHER_FAILED),
         Command::Report(arguments) => (report::run(&arguments).map(succeeded), OTHER_FAILED),
         Command::Export(arguments) => (export::run(&arguments).map(succeeded), OTHER_FAILED),
         Command::Diff(arguments) => (diff::run(&arguments), OTHER_FAILED),

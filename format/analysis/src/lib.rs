@@ -36,12 +36,12 @@ pub use kernel::{Answer, Kernel, KernelName, Verdict};
 pub use kerntap_trace::{
     Allocator, CopyDirection, CounterKind, Device, Memory, MemoryCategory, Note, NoteId, ReadError,
 };
-pub use load::{Lines, has_no_work, load, load_with_lines};
+pub use load::{Lines, RecentRecords, has_no_work, load, load_with_lines};
 pub use ops::OpShape;
 pub use profile::{
     Cause, DeviceKey, DlaCore, DlaInterval, Fault, GpuMemory, GpuOpKind, Health, Holder, KernelId, LaunchDesc, Layer,
-    LayerId, Line, LineId, MemoryLevel, NameId, Process, Profile, RecordingMode, Span, Tally, UtilizationSample,
-    UtilizationSeries,
+    LayerId, Line, LineId, MemoryLevel, NameId, Process, Profile, Recency, RecordingMode, Span, Tally,
+    UtilizationSample, UtilizationSeries,
 };
 pub use selection::{Filter, KindSummary, LayerGlob, Rank, Selection, Split, StepFilter, StepSummary};
 pub use shell::command_line;

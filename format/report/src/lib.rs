@@ -20,6 +20,7 @@ pub mod diff;
 pub mod doctor;
 pub mod export;
 pub mod html;
+pub mod live;
 pub mod nvprof;
 mod report;
 

@@ -7,6 +7,9 @@ use crate::{Note, NoteId, Record, SourceId};
 /// A malformed record can claim a large allocation before it fails, so only this many are skipped in one frame.
 const MAX_MALFORMED: usize = 16;
 
+/// Calls, activities, ranges and traced launches. Nothing in a later frame depends on them.
+const TIMELINE_KINDS: [u16; 4] = [32, 33, 34, 40];
+
 /// One frame's records. They are decoded one by one, so that a small frame cannot claim much memory.
 pub struct Frame {
     pub source: SourceId,
@@ -17,6 +20,25 @@ impl Frame {
     /// The records of known kinds. A malformed one is skipped by its length, and a `damaged` note takes its place.
     pub fn records(&self) -> impl Iterator<Item = Record> + '_ {
         Decoder { rest: &self.contents, rows: 0, malformed: 0 }
+    }
+
+    /// Moves the calls, activities, ranges and traced launches into a frame of their own, without decoding them.
+    pub fn take_timeline(&mut self) -> Self {
+        let (mut timeline, mut others, mut rest) = (Vec::new(), Vec::new(), &self.contents[..]);
+        loop {
+            let before = rest;
+            let Ok((kind, _)) = encoding::take(&mut rest) else { break };
+            let list = if TIMELINE_KINDS.contains(&kind) { &mut timeline } else { &mut others };
+            list.extend_from_slice(&before[..before.len() - rest.len()]);
+        }
+        others.extend_from_slice(rest);
+        self.contents = others;
+        Self { source: self.source, contents: timeline }
+    }
+
+    /// How many rows its batches claim to hold.
+    pub fn rows(&self) -> usize {
+        undecoded(&self.contents).map(|(kind, payload)| Record::count_rows(kind, payload)).sum()
     }
 }
 

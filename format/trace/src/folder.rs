@@ -174,6 +174,17 @@ impl Folder {
         marker.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 
+    /// The folder that the processes write in, which is this one unless it is a mirror.
+    pub fn original(&self) -> PathBuf {
+        let marker = fs::read_link(self.path.join(ORIGINAL)).ok();
+        marker.as_deref().and_then(Path::parent).unwrap_or(&self.path).to_owned()
+    }
+
+    /// Whether a run has begun in this folder or its original, and has not been asked to stop. Its launcher may be dead.
+    pub fn is_running(&self) -> bool {
+        !Self::new(self.original()).stop_requested()
+    }
+
     /// Opens a part. Others may write in the folder, so no link is followed and no pipe is waited for.
     pub fn open_part(part: &Path) -> io::Result<File> {
         let open =
@@ -287,9 +298,7 @@ impl Folder {
     }
 
     fn texts(&self, marker: Marker) -> impl Iterator<Item = String> {
-        let original = fs::read_link(self.path.join(ORIGINAL)).ok();
-        let folder = original.as_deref().and_then(Path::parent).unwrap_or(&self.path);
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.original()).into_iter().flatten().flatten();
         let marked =
             entries.filter(move |entry| entry.file_name().as_encoded_bytes().starts_with(marker.prefix().as_bytes()));
         marked.filter_map(|entry| Some(fs::read_link(entry.path()).ok()?.to_string_lossy().into_owned()))

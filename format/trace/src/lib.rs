@@ -60,7 +60,7 @@ pub use record::{
 };
 pub use rows::{Activity, Call, GraphNode, Launch, Launched, RangeEvent, RangeKind, Sample, Timing};
 pub use settings::{ApiLevel, Graphs, ModeChoice, Settings, variables};
-pub use tail::ProgressTail;
+pub use tail::{FolderTail, ProgressTail};
 pub use trust::Trust;
 pub use units::{Correlation, HolderId, LayerId, Nanos, SiteId, SourceId, TextId, ThreadId, WorkId};
 pub use wrappers::MODULE_WRAPPERS;

@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::arguments::Output;
-use crate::commands::{attach, diff, doctor, export, nvprof, report, run};
+use crate::commands::{attach, diff, doctor, export, nvprof, report, run, top};
 use crate::host::invocation;
 
 /// As with `env`, kerntap itself failed and the program was not started.
@@ -34,6 +34,8 @@ pub enum Command {
     Run(run::Arguments),
     /// Record a process that is already running, and its children that use the GPU
     Attach(attach::Arguments),
+    /// Watch a recording in progress or a running process: step time, GPU busy, memory, layers and kernels
+    Top(top::Arguments),
     /// Print a view of a trace
     Report(report::Arguments),
     /// Write a trace as a web page, or in another tool's format

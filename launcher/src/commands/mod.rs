@@ -12,4 +12,5 @@ pub mod manual;
 pub mod nvprof;
 pub mod report;
 pub mod run;
+pub mod top;
 pub mod workload;

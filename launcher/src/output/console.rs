@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -12,8 +13,25 @@ use crate::host::invocation;
 /// Work that is done sooner shows no progress.
 pub const PATIENCE: Duration = Duration::from_millis(300);
 
+/// The messages that wait while a full-screen view has the terminal.
+static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
+
+pub fn hold_messages() {
+    HELD.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default();
+}
+
+pub fn release_messages() {
+    let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
+    for message in held.unwrap_or_default() {
+        say(&message);
+    }
+}
+
 /// Prints a message, whose further lines are its remedies. A closed standard error is no reason to panic.
 pub fn say(message: &str) {
+    if let Some(held) = &mut *HELD.lock().unwrap_or_else(PoisonError::into_inner) {
+        return held.push(message.to_owned());
+    }
     let lines: Vec<_> = message.lines().map(kerntap_report::inert).collect();
     // By this, scripts that read nvprof's output tell a message from a table.
     let is_nvprof = invocation::words().first().is_some_and(|word| word == "nvprof");

@@ -7,7 +7,7 @@ use super::limits::{MAX_DURATION, MAX_TIME};
 use crate::interner::Interner;
 use crate::profile::ErrorBars;
 use crate::profile::timeline::GpuEvent;
-use crate::{KernelId, Process};
+use crate::{KernelId, LaunchDesc, Process};
 
 /// Around a kernel, a gated pair of events reads this much more than around nothing, besides the kernel's own time.
 /// Fitted to CUPTI's times on sm_90; docs/sampling.md has the method.
@@ -85,8 +85,14 @@ struct StepPosition {
     total_ns: u64,
 }
 
-/// Returns how many launches had only timings without a gate to go by.
-pub fn estimate(process: &mut Process, timings: &[Timing], relative: impl Fn(u64) -> u64) -> u64 {
+/// Returns how many launches had only timings without a gate to go by. `earlier` has timings from before the first
+/// of the process's launches.
+pub fn estimate(
+    process: &mut Process,
+    timings: &[Timing],
+    earlier: &[(LaunchDesc, Timing)],
+    relative: impl Fn(u64) -> u64,
+) -> u64 {
     let mut baselines: Vec<u64> =
         timings.iter().filter(|timing| timing.time.0 == 0 && timing.slack_ns == 0).map(|t| t.elapsed_ns).collect();
     baselines.sort_unstable();
@@ -98,6 +104,16 @@ pub fn estimate(process: &mut Process, timings: &[Timing], relative: impl Fn(u64
     let job_of: Vec<u32> = process.works.iter().map(|work| jobs.intern((work.job, work.device()))).collect();
 
     let mut pools: HashMap<PoolKey, Pool> = HashMap::default();
+    for (work, timing) in earlier.iter().filter(|(_, timing)| timing.slack_ns <= LOADING_NS) {
+        let job = jobs.intern((work.job, work.device()));
+        let own_key = if timing.slack_ns == 0 { PoolKey::SameOp(job) } else { PoolKey::Ungated(job) };
+        for pool_key in [own_key, PoolKey::Kernel(work.kernel())] {
+            let pool = pools.entry(pool_key).or_default();
+            pool.times.push(0);
+            pool.durations.push(timing.elapsed_ns.saturating_sub(offset).clamp(MIN_DURATION_NS, MAX_DURATION));
+            pool.delay_ns = pool.delay_ns.max(timing.slack_ns.min(MAX_DELAY_NS));
+        }
+    }
     let mut places: HashMap<(u32, PrecedingOps), StepPosition> = HashMap::default();
     let mut own = HashMap::default();
     let mut seen = HashSet::default();

@@ -23,6 +23,7 @@ mod progress;
 mod range_layers;
 mod range_names;
 mod ranges;
+mod recent;
 mod replays;
 mod shapes;
 mod shared;
@@ -35,10 +36,11 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
-use kerntap_trace::{Dla, NoteId, ReadError, Reader, Record, SourceId};
+use kerntap_trace::{DeviceUsage, Dla, Exit, NoteId, ReadError, Reader, Record, Run, SourceId};
 
 pub use self::frames::Lines;
 use self::process::ProcessLoader;
+pub use self::recent::RecentRecords;
 use self::shared::{Shared, readable};
 use crate::profile::KernelEntry;
 use crate::{DlaCore, Health, NameId, OpShape, Profile, RecordingMode, import};
@@ -57,31 +59,8 @@ pub fn load_with_lines(
     let import::Inputs { own, foreign, mut left_out, notes, .. } = import::Inputs::find(paths)?;
     let foreign_bytes: u64 = foreign.iter().map(import::Foreign::bytes).sum();
     let mut reader = Reader::open(&own)?;
-    let mut shared = Shared { wanted_lines: lines, ..Shared::default() };
-    let (mut runs, mut dla, mut usages, mut command_exits) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    let mut loaders: Vec<ProcessLoader> = Vec::new();
-    let mut by_source: HashMap<SourceId, usize> = HashMap::default();
-    let mut attached = HashSet::default();
-    let mut add = |source: SourceId, record: Record| match record {
-        Record::Run(run) => runs.push(run),
-        Record::Dla(core) => dla.push(core),
-        Record::DeviceUsage(usage) => usages.push(usage),
-        Record::CommandExit(exit) => command_exits.push(exit),
-        Record::Note(note) => {
-            // The library writes this note when it is attached, and nothing else in the trace says so.
-            if note.is(NoteId::LateStart) {
-                attached.insert(source);
-            }
-            shared.findings.notes.push(note);
-        }
-        record => {
-            let index = *by_source.entry(source).or_insert_with(|| {
-                loaders.push(ProcessLoader::default());
-                loaders.len() - 1
-            });
-            loaders[index].add(record, &mut shared);
-        }
-    };
+    let mut gathering = Gathering::new(lines);
+    let mut add = |source, record| gathering.add(source, record);
     while let Some(frame) = reader.next_frame()? {
         frame.records().for_each(|record| add(frame.source, record));
         let (read, total) = reader.progress();
@@ -99,64 +78,117 @@ pub fn load_with_lines(
     // The ranks of a job have the same base, as Kineto changes it only every three months.
     let base_time = extras.values().filter_map(|imported| imported.base_time).min();
     for (source, imported) in extras {
-        if let Some(index) = by_source.get(&source) {
-            loaders[*index].complete_import(imported, base_time);
+        if let Some(index) = gathering.by_source.get(&source) {
+            gathering.loaders[*index].complete_import(imported, base_time);
         }
     }
-    for index in attached.iter().filter_map(|source| by_source.get(source)) {
-        loaders[*index].set_attached();
+    gathering.shared.findings.notes.extend(notes.into_iter().chain(reader.finish()));
+    gathering.shared.findings.left_out = left_out;
+    Ok(gathering.finish())
+}
+
+/// The records of a run so far, by process.
+#[derive(Default)]
+struct Gathering {
+    shared: Shared,
+    runs: Vec<Run>,
+    dla: Vec<Dla>,
+    usages: Vec<DeviceUsage>,
+    command_exits: Vec<Exit>,
+    loaders: Vec<ProcessLoader>,
+    by_source: HashMap<SourceId, usize>,
+    attached: HashSet<SourceId>,
+}
+
+impl Gathering {
+    fn new(lines: Lines) -> Self {
+        Self { shared: Shared { wanted_lines: lines, ..Shared::default() }, ..Self::default() }
     }
-    shared.findings.notes.extend(notes.into_iter().chain(reader.finish()));
-    shared.findings.left_out = left_out;
-    let expected: usize = runs.iter().map(|run| run.processes as usize).sum();
-    shared.findings.missing_processes = expected.saturating_sub(loaders.len());
-    shared.findings.empty = runs.is_empty() && loaders.is_empty() && shared.findings.notes.is_empty();
 
-    let members: Vec<_> = loaders.iter().map(|loader| loader.task_process(&shared)).collect();
-    loaders.iter_mut().zip(local_ranks::ranks(&members)).for_each(|(loader, rank)| loader.set_rank(rank));
+    fn add(&mut self, source: SourceId, record: Record) {
+        match record {
+            Record::Run(run) => self.runs.push(run),
+            Record::Dla(core) => self.dla.push(core),
+            Record::DeviceUsage(usage) => self.usages.push(usage),
+            Record::CommandExit(exit) => self.command_exits.push(exit),
+            Record::Note(note) => {
+                // The library writes this note when it is attached, and nothing else in the trace says so.
+                if note.is(NoteId::LateStart) {
+                    self.attached.insert(source);
+                }
+                self.shared.findings.notes.push(note);
+            }
+            record => {
+                let (loader, shared) = self.loader(source);
+                loader.add(record, shared);
+            }
+        }
+    }
 
-    // Nothing ties a process to its launcher, so the traces of several launchers give an exit only if they agree.
-    let command_exit = command_exits.first().filter(|first| command_exits.iter().all(|exit| exit == *first)).copied();
-    loaders.iter_mut().for_each(|loader| loader.set_command_exit(command_exit));
+    fn loader(&mut self, source: SourceId) -> (&mut ProcessLoader, &mut Shared) {
+        let index = *self.by_source.entry(source).or_insert_with(|| {
+            self.loaders.push(ProcessLoader::default());
+            self.loaders.len() - 1
+        });
+        (&mut self.loaders[index], &mut self.shared)
+    }
 
-    let origins = origins(&loaders);
-    let mut loaders: Vec<_> = loaders.into_iter().zip(origins).collect();
-    loaders.sort_by_key(|(loader, origin)| (loader.rank(), i128::from(loader.start()) - origin));
-    let dla = dla.iter().map(|core| dla_core(core, &loaders)).collect();
-    let sampled = loaders.iter().any(|(loader, _)| loader.is_sampled());
-    let mode = loaders.first().map(|_| if sampled { RecordingMode::Sample } else { RecordingMode::Trace });
-    let processes: Vec<_> =
-        loaders.into_iter().map(|(loader, origin)| loader.finish(origin, &usages, &mut shared)).collect();
+    fn finish(self) -> Profile {
+        let Self { mut shared, runs, dla, usages, command_exits, mut loaders, by_source, attached } = self;
+        for index in attached.iter().filter_map(|source| by_source.get(source)) {
+            loaders[*index].set_attached();
+        }
+        let expected: usize = runs.iter().map(|run| run.processes as usize).sum();
+        shared.findings.missing_processes = expected.saturating_sub(loaders.len());
+        shared.findings.empty = runs.is_empty() && loaders.is_empty() && shared.findings.notes.is_empty();
 
-    shared.findings.notes.extend(shared.unclosed_ranges.note(&shared.names));
+        let members: Vec<_> = loaders.iter().map(|loader| loader.task_process(&shared)).collect();
+        loaders.iter_mut().zip(local_ranks::ranks(&members)).for_each(|(loader, rank)| loader.set_rank(rank));
 
-    let entry = |&mangled| KernelEntry {
-        mangled,
-        code: shared.code.remove(&mangled).unwrap_or_default(),
-        can_assert: shared.can_assert.get(&mangled).copied(),
-        kernel: OnceLock::new(),
-    };
-    let kernels = shared.kernels.iter().map(entry).collect();
-    let ops: HashSet<NameId> =
-        processes.iter().flat_map(|process| &process.works).filter_map(|work| Some(work.op?.0)).collect();
-    let shapes = ops.into_iter().filter_map(|op| Some((op, OpShape::parse(shared.text(op))?))).collect();
-    let command = runs.first().map(|run| run.command.iter().map(|argument| readable(argument)).collect());
-    let mut profile = Profile {
-        command: command.or_else(|| Some(processes.first()?.command.clone())).unwrap_or_default(),
-        health: Health::new(mode, processes.len(), shared.findings),
-        processes,
-        dla,
-        command_exit,
-        kernels,
-        kernel_names: OnceLock::new(),
-        shapes,
-        layers: shared.layers.finish(),
-        lines: shared.lines.into_values(),
-        stacks: shared.stacks.into_values(),
-        names: shared.names.into_values(),
-    };
-    booking::book(&mut profile);
-    Ok(profile)
+        // Nothing ties a process to its launcher, so the traces of several launchers give an exit only if they agree.
+        let command_exit =
+            command_exits.first().filter(|first| command_exits.iter().all(|exit| exit == *first)).copied();
+        loaders.iter_mut().for_each(|loader| loader.set_command_exit(command_exit));
+
+        let origins = origins(&loaders);
+        let mut loaders: Vec<_> = loaders.into_iter().zip(origins).collect();
+        loaders.sort_by_key(|(loader, origin)| (loader.rank(), i128::from(loader.start()) - origin));
+        let dla = dla.iter().map(|core| dla_core(core, &loaders)).collect();
+        let sampled = loaders.iter().any(|(loader, _)| loader.is_sampled());
+        let mode = loaders.first().map(|_| if sampled { RecordingMode::Sample } else { RecordingMode::Trace });
+        let processes: Vec<_> =
+            loaders.into_iter().map(|(loader, origin)| loader.finish(origin, &usages, &mut shared)).collect();
+
+        shared.findings.notes.extend(shared.unclosed_ranges.note(&shared.names));
+
+        let entry = |&mangled| KernelEntry {
+            mangled,
+            code: shared.code.remove(&mangled).unwrap_or_default(),
+            can_assert: shared.can_assert.get(&mangled).copied(),
+            kernel: OnceLock::new(),
+        };
+        let kernels = shared.kernels.iter().map(entry).collect();
+        let ops: HashSet<NameId> =
+            processes.iter().flat_map(|process| &process.works).filter_map(|work| Some(work.op?.0)).collect();
+        let shapes = ops.into_iter().filter_map(|op| Some((op, OpShape::parse(shared.text(op))?))).collect();
+        let command = runs.first().map(|run| run.command.iter().map(|argument| readable(argument)).collect());
+        let mut profile = Profile {
+            command: command.or_else(|| Some(processes.first()?.command.clone())).unwrap_or_default(),
+            health: Health::new(mode, processes.len(), shared.findings),
+            processes,
+            dla,
+            command_exit,
+            kernels,
+            kernel_names: OnceLock::new(),
+            shapes,
+            layers: shared.layers.finish(),
+            lines: shared.lines.into_values(),
+            stacks: shared.stacks.into_values(),
+            names: shared.names.into_values(),
+        };
+        booking::book(&mut profile);
+        profile
+    }
 }
 
 /// Within the windows of the processes that share its clock. If none used CUDA, the whole run counts.

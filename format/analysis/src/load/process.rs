@@ -29,7 +29,7 @@ use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
 use crate::profile::ranges::Label;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
-use crate::{GpuOpKind, LaunchDesc, NameId, Process};
+use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency};
 
 /// Sampled launches have no correlation ids from CUPTI. They are numbered from here, above any that were traced before.
 const FIRST_SAMPLED: u32 = 1 << 31;
@@ -61,6 +61,8 @@ pub struct ProcessLoader {
     launches: u32,
     site_inference: SiteInference,
     timings: Vec<Timing>,
+    /// Those of launches that are not loaded, each with what it timed.
+    earlier_timings: Vec<(LaunchDesc, Timing)>,
     unlisted: BTreeMap<u32, u64>,
     counters: CounterLoader,
     disturbed: Disturbed,
@@ -223,6 +225,22 @@ impl ProcessLoader {
         self.process.is_attached = true;
     }
 
+    pub fn set_recency(&mut self, recency: Recency) {
+        self.process.recency = recency;
+    }
+
+    /// Takes only the call site from a sampled launch that is not loaded. It must come before those that are.
+    pub fn learn_site(&mut self, launch: &trace::Launch, shared: &mut Shared) {
+        let work = self.work(launch.work, shared);
+        self.sampled_site(launch, work);
+    }
+
+    /// Takes a timing of a sampled launch that is not loaded.
+    pub fn add_earlier_timing(&mut self, work: WorkId, timing: Timing, shared: &mut Shared) {
+        let work = self.work(work, shared);
+        self.earlier_timings.push((self.works[work as usize], timing));
+    }
+
     pub fn set_command_exit(&mut self, exit: Option<trace::Exit>) {
         self.process.command_exit = exit;
     }
@@ -321,19 +339,25 @@ impl ProcessLoader {
         self.process.ops.push(GpuEvent { start: activity.start.0, duration, work, call: activity.correlation.0 });
     }
 
-    fn add_launch(&mut self, launch: trace::Launch, shared: &mut Shared) {
-        let trace::Launch { thread, time: Nanos(start), origin, .. } = launch;
-        let work = self.work(launch.work, shared);
-        let is_graph = self.graphs.contains_key(&work);
-        let (name, _) = SAMPLED_CALLS[usize::from(is_graph)];
+    /// `work` is an index into `works`.
+    #[inline]
+    fn sampled_site(&mut self, &trace::Launch { thread, origin, .. }: &trace::Launch, work: u32) -> CallSite {
         let kernel = self.works[work as usize].kernel().map_or(u32::MAX, |kernel| kernel.0);
-        let call_site = match self.call_sites.of_sampled(thread, origin) {
+        match self.call_sites.of_sampled(thread, origin) {
             Some(call_site) => {
                 self.site_inference.learn(thread, kernel, call_site);
                 call_site
             }
             None => self.site_inference.infer(thread, kernel),
-        };
+        }
+    }
+
+    fn add_launch(&mut self, launch: trace::Launch, shared: &mut Shared) {
+        let trace::Launch { thread, time: Nanos(start), .. } = launch;
+        let work = self.work(launch.work, shared);
+        let is_graph = self.graphs.contains_key(&work);
+        let (name, _) = SAMPLED_CALLS[usize::from(is_graph)];
+        let call_site = self.sampled_site(&launch, work);
         let (caller, correlation) = (self.callers.intern((name, thread, call_site)), FIRST_SAMPLED | self.launches);
         self.launches = self.launches.wrapping_add(1);
         if is_graph {
@@ -482,7 +506,7 @@ impl ProcessLoader {
             replays::add_error_bars(&mut process);
         }
         if self.launches > 0 {
-            shared.findings.ungated += estimate(&mut process, &self.timings, relative);
+            shared.findings.ungated += estimate(&mut process, &self.timings, &self.earlier_timings, relative);
         }
         if !unlisted.is_empty() {
             shared.findings.unlisted += unlisted.iter().map(|(_, count)| *count as f64).sum::<f64>();

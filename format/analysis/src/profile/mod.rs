@@ -30,7 +30,7 @@ pub use self::launch_desc::{GpuOpKind, LaunchDesc};
 pub use self::layers::{Layer, LayerId};
 pub use self::memory::{GpuMemory, Holder, MemoryLevel};
 pub(crate) use self::process::{Caller, Sample};
-pub use self::process::{DeviceKey, Extra, Process};
+pub use self::process::{DeviceKey, Extra, Process, Recency};
 pub use self::progress::Fault;
 pub(crate) use self::stacks::{StackId, StackNode};
 pub(crate) use self::tally::ErrorBars;

@@ -1,7 +1,7 @@
 //! One process of a recording.
 
 use foldhash::HashMap;
-use kerntap_trace::{ApiClass, CounterKind, Device, Exit, Memory, ThreadId};
+use kerntap_trace::{ApiClass, CounterKind, Device, Exit, Memory, SourceId, ThreadId};
 
 use super::counters::Counters;
 use super::ids::{LineId, NameId};
@@ -64,6 +64,22 @@ pub struct Process {
     /// Some call has a line.
     pub(crate) has_python: bool,
     pub(crate) counters: Counters,
+    /// It is filled in only by [`RecentRecords`](crate::RecentRecords).
+    pub recency: Recency,
+}
+
+/// How the latest rows of a process relate to the present, and to the rest of its recording.
+#[derive(Clone, Copy, Default)]
+pub struct Recency {
+    /// How long ago its last listed launch was made or its last GPU work ended.
+    pub idle_ns: Option<u64>,
+    /// How long ago it was last seen to make launches that sample mode counts and does not list.
+    pub counted_ns: Option<u64>,
+    /// No window of the recording is open.
+    pub is_paused: bool,
+    /// Its earlier rows were dropped.
+    pub(crate) is_cut: bool,
+    pub(crate) source: SourceId,
 }
 
 impl Process {

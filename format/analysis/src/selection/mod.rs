@@ -2,6 +2,7 @@
 
 mod filter;
 mod kind_summary;
+mod latest;
 mod layer_glob;
 mod overhead;
 mod part;

@@ -62,9 +62,7 @@ pub fn write(all: &Selection, totals: &Totals, top: Option<usize>, page: &mut Pa
         (_, true) => ROWS / 2,
         _ => ROWS,
     };
-    // A table with no layer but `(other)` and `(copies)` says nothing.
-    let is_telling = |row: &stats::FoldedLayer| ![LayerId::OTHER, LayerId::COPIES].iter().any(|id| row.ids == [*id]);
-    let has_layers = all.profile.has_layers() && stats::folded_layers(shown).iter().any(is_telling);
+    let has_layers = has_layers(shown);
     // The measured launches are in no steady step. Their table takes the place of the layers'.
     if !metrics.is_empty() {
         metrics::on_screen(all.profile, metrics, top.unwrap_or(COUNTER_ROWS), page)?;
@@ -93,6 +91,19 @@ pub fn write(all: &Selection, totals: &Totals, top: Option<usize>, page: &mut Pa
         page.table(summary::working_processes(all), Some(8))?;
     }
     advice::text(all, Some(ADVICE_ROWS), page).map(drop)
+}
+
+/// A table with no layer but `(other)` and `(copies)` says nothing.
+fn has_layers(selection: &Selection) -> bool {
+    let is_telling = |row: &stats::FoldedLayer| ![LayerId::OTHER, LayerId::COPIES].iter().any(|id| row.ids == [*id]);
+    selection.profile.has_layers() && stats::folded_layers(selection).iter().any(is_telling)
+}
+
+/// What `render` makes of the table of layers, if there is one, and of the table of kernels, for one of `steps` steps.
+pub fn layers_and_kernels<T: Default>(selection: &Selection, steps: u64, render: impl Fn(Table) -> T) -> [T; 2] {
+    let counters = OnScreen::of(selection);
+    let layers = has_layers(selection).then(|| render(folded_layers(selection, steps, &counters)));
+    [layers.unwrap_or_default(), render(kernels(selection, steps, &counters))]
 }
 
 fn each(total: Option<u64>, steps: u64) -> Cell<'static> {

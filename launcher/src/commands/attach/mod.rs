@@ -4,14 +4,15 @@ mod loader;
 mod safe_point;
 mod session;
 mod stuck;
-mod targets;
+pub mod targets;
 mod timeouts;
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
-use kerntap_trace::{Graphs, ModeChoice, Note, NoteId};
+use kerntap_trace::{Folder, Graphs, ModeChoice, Note, NoteId, Settings};
 
 use self::session::Outcome;
 use crate::arguments::Recording;
@@ -65,8 +66,7 @@ fn record(arguments: &Arguments, destination: &Destination) -> Result<()> {
         Some(name) => docker::find_container(name).map(|(id, pid)| (name.display().to_string(), pid, Some(id)))?,
         None => arguments.process.map(|pid| (pid.to_string(), pid, None)).context("no process was named")?,
     };
-    let refusal = |why: &dyn std::fmt::Display| anyhow!("cannot attach to {name}: {why}");
-    let (command, targets) = targets::find(pid, container.as_deref()).map_err(|why| refusal(&why))?;
+    let (command, targets) = targets::find(pid, container.as_deref()).map_err(|why| refusal(&name, &why))?;
     let folder = destination.create_folder()?;
     let dla = dla::Watch::start(&folder);
     let memory = gpu_memory::Watch::start(&options.settings());
@@ -80,40 +80,57 @@ fn record(arguments: &Arguments, destination: &Destination) -> Result<()> {
             say(&format!("recording process {target} {until}"));
         }
     };
-    // Each has a thread, so that none waits for its heartbeat while another is being loaded.
-    let outcomes: Vec<Result<Outcome>> = std::thread::scope(|scope| {
-        let (settings, folder) = (options.settings(), &folder);
-        let record = |&target: &u32| {
-            let settings = settings.clone();
-            scope.spawn(move || session::record(target, &settings, folder, || announce(target)))
-        };
-        let threads: Vec<_> = targets.iter().map(record).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a fault in kerntap")))).collect()
-    });
+    let outcomes = record_all(&targets, &options.settings(), &folder, announce);
     drop(alarm);
 
-    let failures =
-        targets.iter().zip(&outcomes).filter_map(|(target, outcome)| Some((*target, outcome.as_ref().err()?)));
-    let mut failures = failures.peekable();
     let removed = folder.note_if_removed();
     if !folder.parts().is_ok_and(|parts| !parts.is_empty()) {
         folder.remove();
         if let Some(note) = removed {
             bail!(note.message);
         }
-        return Err(match failures.peek() {
-            Some((target, why)) if *target == pid => refusal(why),
-            Some((target, why)) => refusal(&format!("in its child {target}: {why}")),
-            None if outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Ended))) => refusal(&"it has ended"),
-            None => refusal(&targets::WITHOUT_CUDA),
-        });
+        return Err(why_not_recorded(&name, pid, &targets, &outcomes));
     }
     let note =
         |(target, why)| Note::new(NoteId::AttachFailed, format!("process {target} was not recorded in full: {why}"));
-    let notes: Vec<Note> = failures.map(note).chain(removed).collect();
+    let notes: Vec<Note> = failures(&targets, &outcomes).map(note).chain(removed).collect();
     let observed = [dla.finish(), memory.finish(None)].concat();
     collect::write(destination, &folder, command, &notes, observed)?;
     folder.remove();
     interrupt::release();
     summary::show(options, destination, &notes)
+}
+
+/// Records until the duration is over, the processes have ended, or a signal has come.
+pub fn record_all(
+    targets: &[u32],
+    settings: &Settings,
+    folder: &Folder,
+    has_started: impl Fn(u32) + Sync,
+) -> Vec<Result<Outcome>> {
+    // Each has a thread, so that none waits for its heartbeat while another is being loaded.
+    std::thread::scope(|scope| {
+        let has_started = &has_started;
+        let record =
+            |&target: &u32| scope.spawn(move || session::record(target, settings, folder, || has_started(target)));
+        let threads: Vec<_> = targets.iter().map(record).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a fault in kerntap")))).collect()
+    })
+}
+
+pub fn refusal(name: &str, why: &dyn Display) -> anyhow::Error {
+    anyhow!("cannot attach to {name}: {why}")
+}
+
+pub fn why_not_recorded(name: &str, pid: u32, targets: &[u32], outcomes: &[Result<Outcome>]) -> anyhow::Error {
+    match failures(targets, outcomes).next() {
+        Some((target, why)) if target == pid => refusal(name, why),
+        Some((target, why)) => refusal(name, &format!("in its child {target}: {why}")),
+        None if outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Ended))) => refusal(name, &"it has ended"),
+        None => refusal(name, &targets::WITHOUT_CUDA),
+    }
+}
+
+fn failures<'a>(targets: &'a [u32], outcomes: &'a [Result<Outcome>]) -> impl Iterator<Item = (u32, &'a anyhow::Error)> {
+    targets.iter().zip(outcomes).filter_map(|(target, outcome)| Some((*target, outcome.as_ref().err()?)))
 }

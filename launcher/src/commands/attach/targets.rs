@@ -31,7 +31,7 @@ impl Status {
         self.field("State").starts_with(['T', 't'])
     }
 
-    fn number(&self, name: &str) -> Option<u32> {
+    pub fn number(&self, name: &str) -> Option<u32> {
         self.field(name).split_whitespace().next()?.parse().ok()
     }
 }
@@ -69,7 +69,7 @@ pub fn find(pid: u32, container: Option<&str>) -> Result<(Vec<Vec<u8>>, Vec<u32>
     Ok((command.collect(), with_driver))
 }
 
-fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
+pub fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
@@ -79,7 +79,8 @@ pub fn threads(pid: u32) -> Vec<(u32, String)> {
     numbers_in(&format!("/proc/{pid}/task")).map(|thread| (thread, name(thread))).collect()
 }
 
-fn family(root: u32, container: Option<&str>) -> Vec<u32> {
+/// The process and its descendants.
+pub fn family(root: u32, container: Option<&str>) -> Vec<u32> {
     let others = numbers_in("/proc").filter(|pid| *pid != std::process::id() && *pid != root);
     let mut others: Vec<_> = others.filter_map(|pid| Some((pid, Status::of(pid).ok()?.number("PPid")?))).collect();
     let (mut family, mut next) = (vec![root], 0);

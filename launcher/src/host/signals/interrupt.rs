@@ -18,6 +18,11 @@ pub fn has_come() -> bool {
     SIGNAL.load(Relaxed) != 0
 }
 
+/// Makes the work at hand end as it would after Ctrl-C.
+pub fn simulate() {
+    remember(Signal::SIGINT as c_int);
+}
+
 /// Until [`release`], however many come.
 pub fn catch() {
     ENDING.into_iter().for_each(|signal| set(signal, SigHandler::Handler(remember)));

@@ -9,9 +9,9 @@ mod writer;
 
 use std::fs::{File, Permissions};
 use std::io::{self, Seek};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -116,9 +116,16 @@ impl Destination {
         !matches!(self.writer, Writer::Itself)
     }
 
-    /// The folder for the processes' parts. It is on the output's disk, unless root would then write where another user
-    /// could redirect it.
+    /// The folder for the processes' parts. It stays open with `O_PATH` until this process ends, which is how
+    /// `kerntap top` finds it.
     pub fn create_folder(&self) -> Result<Folder> {
+        let folder = self.place_folder()?;
+        let _ = File::options().read(true).custom_flags(libc::O_PATH).open(folder.path()).map(File::into_raw_fd);
+        Ok(folder)
+    }
+
+    /// It is on the output's disk, unless root would then write where another user could redirect it.
+    fn place_folder(&self) -> Result<Folder> {
         let beside = parent(&self.path);
         let may_be_beside = match self.writer {
             // A container's root works in the folder of the user who started it, and its other folders go with it.

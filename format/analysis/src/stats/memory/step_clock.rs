@@ -25,7 +25,9 @@ impl StepClock {
         let longest = median(&mut lengths)?.saturating_mul(MAX_STEPS_IN_A_PAUSE);
         lengths.retain(|length| *length <= longest);
         let period_ns = lengths.iter().sum::<u64>().checked_div(lengths.len() as u64)?;
-        Some(Self::Periodic { start: starts[0], period_ns })
+        // The memory records reach back to the start even if the earlier steps were dropped.
+        let opened = part.process.windows.first().filter(|_| part.process.recency.is_cut);
+        Some(Self::Periodic { start: *opened.unwrap_or(&starts[0]), period_ns })
     }
 
     pub fn of_all_kinds(part: &Part) -> Self {
