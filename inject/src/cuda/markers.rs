@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 use super::driver::{CuResult, Handle, ask, functions};
 
 type Write = unsafe extern "C" fn(Handle, u64, u32, c_uint) -> CuResult;
-/// `CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER`. Only the number itself is read, so the kernels' writes need not be flushed.
-const NO_MEMORY_BARRIER: c_uint = 1;
+/// A marker needs no memory barrier, but `cuStreamWriteValue32_v2` refuses the flag that leaves it out.
+const DEFAULT_FLAGS: c_uint = 0;
 
 functions! {
     MarkerWrites:
@@ -32,6 +32,6 @@ impl MarkerWrites {
     /// `stream` is live and is not being captured, and its context may write the word at `address`.
     pub unsafe fn write(&self, stream: Handle, address: u64, value: u32) -> CuResult {
         // SAFETY: the caller's promise.
-        self.write.or(self.old_write).map_or(-1, |f| unsafe { f(stream, address, value, NO_MEMORY_BARRIER) })
+        self.write.or(self.old_write).map_or(-1, |f| unsafe { f(stream, address, value, DEFAULT_FLAGS) })
     }
 }

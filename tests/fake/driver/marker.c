@@ -62,6 +62,7 @@ CUresult cuStreamWriteValue32_v2(CUstream handle, CUdeviceptr address, cuuint32_
     if (!is_shared_with(stream->context, (void *)(address & -getpagesize())))
         fault("a stream writes memory that its context cannot reach");
     if (knob("FAKE_CUDA_NO_STREAM_WRITES", 0)) return LEAVE(CUDA_ERROR_NOT_SUPPORTED);
+    if (flags != CU_STREAM_WRITE_VALUE_DEFAULT) return LEAVE(CUDA_ERROR_INVALID_VALUE);
     written++;
     stream->marked_after = stream->submitted;
     if (stream->context->fault) return LEAVE(sticky_error(stream->context));
