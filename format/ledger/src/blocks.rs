@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kerntap_trace::{HeldBlocks, HolderId, LayerId, MemoryCategory, MemoryTotals, Nanos};
 
 use crate::change::Phase;
+use crate::padding;
 
 /// When something happened, and as which of the pool's changes.
 #[derive(Clone, Copy, Default)]
@@ -16,6 +17,8 @@ pub struct Moment {
 #[derive(Clone, Copy)]
 pub struct Block {
     pub bytes: u64,
+    /// How many of them its tensor is known not to use.
+    pub padding: u32,
     pub holder: HolderId,
     pub category: MemoryCategory,
     /// Set once the block has been found as a module's parameter or gradient. Its category is then certain.
@@ -46,16 +49,24 @@ impl Mark {
 
     pub fn list<'a>(&self, live: impl Iterator<Item = &'a Block>, now: Moment) -> Vec<HeldBlocks> {
         let still_alive = live.filter(|block| self.holds(block)).map(|block| (*block, now));
+        let mut blocks = Vec::from_iter(still_alive.chain(self.freed.iter().copied()));
+        padding::infer(blocks.iter_mut().map(|(block, _)| block));
         let mut groups = BTreeMap::new();
-        for (block, until) in still_alive.chain(self.freed.iter().copied()) {
-            let Block { holder, category, layer, allocated, .. } = block;
+        for (block, until) in blocks {
+            let Block { holder, layer, allocated, .. } = block;
             let lifetime = (until.number - allocated.number).checked_ilog2();
             let alive = (allocated.time, until.time);
-            let empty = HeldBlocks { holder, category, layer, bytes: 0, blocks: 0, alive };
-            let group = groups.entry((holder, category, layer, lifetime)).or_insert(empty);
-            group.bytes = group.bytes.saturating_add(block.bytes);
-            group.blocks += 1;
-            group.alive = (group.alive.0.max(alive.0), group.alive.1.min(alive.1));
+            let mut add = |category, bytes: u64, blocks: u64| {
+                let empty = HeldBlocks { holder, category, layer, bytes: 0, blocks: 0, alive };
+                let group = groups.entry((holder, category, layer, lifetime)).or_insert(empty);
+                group.bytes = group.bytes.saturating_add(bytes);
+                group.blocks += blocks;
+                group.alive = (group.alive.0.max(alive.0), group.alive.1.min(alive.1));
+            };
+            add(block.category, block.bytes - u64::from(block.padding), 1);
+            if block.padding > 0 {
+                add(MemoryCategory::Other, block.padding.into(), 0);
+            }
         }
         groups.into_values().collect()
     }

@@ -54,6 +54,8 @@ pub enum Change {
     Parameter {
         address: u64,
         layer: LayerId,
+        /// The size of the storage.
+        bytes: Option<u64>,
     },
     /// The address lies in the storage of a parameter's gradient.
     Gradient {

@@ -58,7 +58,12 @@ impl Ledger {
                 let segments = self.staging.claim_segments(by.thread, device, growth);
                 state.segments.extend(segments.into_iter().map(|place| (place.address, place.bytes)));
             }
-            Change::Parameter { address, layer } => self.identify(address, MemoryCategory::Parameters, layer),
+            Change::Parameter { address, layer, bytes } => {
+                self.identify(address, MemoryCategory::Parameters, layer);
+                for device in self.devices.values_mut() {
+                    device.tensors.set_tensor_bytes(address, bytes.unwrap_or(0));
+                }
+            }
             Change::Gradient { address, layer } => self.identify(address, MemoryCategory::Gradients, layer),
             Change::DriverAllocated { device, address, bytes, context } => {
                 self.stage(DriverChange::Allocated { device, place: Place { address, bytes, context } }, by, time);

@@ -12,6 +12,7 @@ mod handles;
 mod holders;
 mod ledger;
 mod levels;
+mod padding;
 mod pool;
 mod staging;
 

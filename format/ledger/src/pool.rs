@@ -7,6 +7,7 @@ use kerntap_trace::{HeldBlocks, HolderId, LayerId, MemoryCategory, MemoryTotals,
 use crate::blocks::{Block, Mark, Moment};
 use crate::change::{Phase, Requester};
 use crate::holders::Holders;
+use crate::padding;
 
 /// About 100 MB of host memory. Further tensors count towards the total, but have no holder.
 const MAX_BLOCKS: usize = 1 << 20;
@@ -64,7 +65,8 @@ impl Pool {
             }
             recent.push((address, self.now.number));
         }
-        let block = Block { bytes, holder, category, layer: None, phase: by.phase, context, allocated: self.now };
+        let block =
+            Block { bytes, padding: 0, holder, category, layer: None, phase: by.phase, context, allocated: self.now };
         self.blocks.insert(address, block);
         self.tracked[category as usize] = self.tracked[category as usize].saturating_add(bytes);
         holders.add(holder, bytes, time);
@@ -135,6 +137,13 @@ impl Pool {
             self.set_category(start, category, Some(layer));
         }
         true
+    }
+
+    /// The storage that starts at this address has this size.
+    pub fn set_tensor_bytes(&mut self, address: u64, tensor_bytes: u64) {
+        if let Some(block) = self.blocks.get_mut(&address) {
+            block.padding = padding::of_tensor(block.bytes, tensor_bytes).unwrap_or(0);
+        }
     }
 
     fn set_category(&mut self, address: u64, category: MemoryCategory, layer: Option<LayerId>) {

@@ -1,7 +1,9 @@
 //! What only a long or a damaged stream of changes shows. The end-to-end tests cover the rest.
 
 use kerntap_ledger::{Change, Ledger, Phase, Requester};
-use kerntap_trace::{Allocator, MemorySnapshot, Nanos, Record, SiteId, SnapshotReason, ThreadId};
+use kerntap_trace::{
+    Allocator, LayerId, MemoryCategory, MemorySnapshot, Nanos, Record, SiteId, SnapshotReason, ThreadId,
+};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -133,4 +135,30 @@ fn ten_times_the_run_adds_little_to_the_records() {
     };
     let (short, long) = (rows(1_000), rows(10_000));
     assert!(long < 2 * short, "{short} rows, and then {long}");
+}
+
+#[test]
+fn the_padding_of_blocks_is_not_counted_as_parameters_or_gradients() {
+    const KIB: u64 = 1024;
+    let layer = LayerId(1);
+    let sizes = |gradient_blocks: &[u64]| {
+        let mut program = Program::default();
+        for (address, block, tensor) in [(1 << 30, 2048 * KIB, 2048 * KIB), (2 << 30, 3072 * KIB, 2304 * KIB)] {
+            program.allocate(1, address, block);
+            program.apply(0, Change::Parameter { address, layer, bytes: Some(tensor) });
+        }
+        for (address, block) in (3..).map(|index| index << 30).zip(gradient_blocks) {
+            program.allocate(2, address, block * KIB);
+            program.apply(0, Change::Gradient { address, layer });
+        }
+        program.finish();
+        let blocks = &program.peak(Allocator::PyTorch).unwrap().blocks;
+        [MemoryCategory::Parameters, MemoryCategory::Gradients, MemoryCategory::Other].map(|category| {
+            blocks.iter().filter(|blocks| blocks.category == category).map(|blocks| blocks.bytes / KIB).sum::<u64>()
+        })
+    };
+    assert_eq!(sizes(&[2304, 2816]), [4352, 4352, 768 + 768]);
+    // These cannot be the gradients of exactly those parameters, so they keep the sizes of their blocks.
+    assert_eq!(sizes(&[2816]), [4352, 2816, 768]);
+    assert_eq!(sizes(&[2304, 8192]), [4352, 10_496, 768]);
 }

@@ -26,7 +26,9 @@ pub struct Parameter {
     pub layer: LayerId,
     /// The data pointer of the tensor's storage.
     pub address: u64,
-    /// The same for its `.grad`.
+    /// The size of the storage.
+    pub bytes: Option<u64>,
+    /// The data pointer of its `.grad`.
     pub gradient: Option<u64>,
 }
 
@@ -36,10 +38,13 @@ struct Module {
     parameters: Vec<Entry>,
 }
 
-/// The data pointers of one parameter, and those of its gradient.
+/// A storage's data pointer and size.
+type Storage = (u64, Option<u64>);
+
+/// Those of one parameter, and those of its gradient.
 struct Storages {
-    data: Vec<u64>,
-    gradient: Vec<u64>,
+    data: Vec<Storage>,
+    gradient: Vec<Storage>,
 }
 
 pub struct ParameterSearch<'a> {
@@ -134,9 +139,9 @@ impl<'a> ParameterSearch<'a> {
     }
 
     /// A wrapper subclass has no data of its own, and keeps the tensors that do in its attributes.
-    fn add_data(&self, tensor: TensorImpl, wrappers_left: usize, data: &mut Vec<u64>) {
+    fn add_data(&self, tensor: TensorImpl, wrappers_left: usize, data: &mut Vec<Storage>) {
         if let Some(address) = self.tensors.data(tensor) {
-            data.push(address);
+            data.push((address, self.tensors.storage_bytes(tensor)));
         } else if wrappers_left > 0
             && let Some(object) = self.tensors.object(tensor)
         {
@@ -159,8 +164,9 @@ impl<'a> ParameterSearch<'a> {
                 if let Some(Storages { data, gradient }) = self.storages.remove(&parameter.value)
                     && let Some(layer) = self.layer(&mut path, define)
                 {
-                    for (index, address) in data.into_iter().enumerate() {
-                        found.push(Parameter { layer, address, gradient: gradient.get(index).copied() });
+                    for (index, (address, bytes)) in data.into_iter().enumerate() {
+                        let gradient = gradient.get(index).map(|(address, _)| *address);
+                        found.push(Parameter { layer, address, bytes, gradient });
                     }
                 }
             }

@@ -67,12 +67,17 @@ impl Memory {
         }
     }
 
-    /// Tells the ledger which blocks are parameters and gradients. After a failure the search is made as soon as the
-    /// time for searches allows, as the program may end next.
+    /// A graph's replays allocate nothing, so this is the last chance to find the gradients that it has captured.
+    pub fn capture_ended(&self, recorder: &'static Recorder, thread: &mut Thread) {
+        self.search(recorder, thread, true);
+    }
+
+    /// Tells the ledger which blocks are parameters and gradients. With `is_last_chance`, as after a failure, the
+    /// search does not wait for the step to come round again.
     #[cold]
-    pub(super) fn search(&self, recorder: &'static Recorder, thread: &mut Thread, has_failed: bool) {
+    pub(super) fn search(&self, recorder: &'static Recorder, thread: &mut Thread, is_last_chance: bool) {
         let since_new_site =
-            if has_failed { SETTLED_ALLOCATIONS } else { thread.stack_walk.allocations.since_new_site };
+            if is_last_chance { SETTLED_ALLOCATIONS } else { thread.stack_walk.allocations.since_new_site };
         if let Some(mut schedule) = self.searches.try_lock()
             && schedule.is_due(recorder, since_new_site)
         {

@@ -54,8 +54,11 @@ impl SearchSchedule {
         let is_same = std::mem::replace(&mut self.found, found) == found;
         self.pause_ns = if is_same { self.pause_ns.saturating_mul(2).max(end.0 - start.0) } else { 0 };
         self.paused_until = Nanos(end.0.saturating_add(self.pause_ns));
-        let changes = |Parameter { layer, address, gradient }| {
-            [Some(Change::Parameter { address, layer }), gradient.map(|address| Change::Gradient { address, layer })]
+        let changes = |Parameter { layer, address, bytes, gradient }| {
+            [
+                Some(Change::Parameter { address, layer, bytes }),
+                gradient.map(|address| Change::Gradient { address, layer }),
+            ]
         };
         parameters.into_iter().flat_map(changes).flatten().collect()
     }

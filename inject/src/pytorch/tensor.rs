@@ -14,6 +14,8 @@ const OBJECT_TENSOR: [usize; 2] = [16, 24];
 /// The first field of an `intrusive_ptr_target`, whose two reference counts take one word, or two in older versions.
 /// It is `TensorImpl::storage_`, and `StorageImpl::data_ptr_`.
 const FIRST_FIELD: [usize; 2] = [16, 24];
+/// `StorageImpl::size_bytes_`, from the first field.
+const STORAGE_BYTES: usize = 4 * WORD;
 /// `TensorImpl::autograd_meta_`, from the first field.
 const TENSOR_AUTOGRAD: usize = WORD;
 /// The pointer in `TensorImpl::pyobj_slot_`, from the first field, with and without the interpreter's before it.
@@ -67,6 +69,11 @@ impl<M: Memory> TensorReader<M> {
     pub fn data(&self, tensor: TensorImpl) -> Option<u64> {
         let storage = self.follow(tensor.address + tensor.first_field, Class::Storage)?;
         self.memory.pointer(storage + tensor.first_field).map(|data| data as u64)
+    }
+
+    pub fn storage_bytes(&self, tensor: TensorImpl) -> Option<u64> {
+        let storage = self.follow(tensor.address + tensor.first_field, Class::Storage)?;
+        self.memory.word(storage + tensor.first_field + STORAGE_BYTES).map(|bytes| bytes as u64)
     }
 
     pub fn gradient(&self, tensor: TensorImpl) -> Option<TensorImpl> {
@@ -136,7 +143,7 @@ mod tests {
             for name in [&[empty_string][..], &[empty_string, 0, 0, 0]] {
                 for flag in [&[][..], &[0], &[1]] {
                     let tensor = |class, data, autograd| {
-                        let storage = instance(c"N3c1011StorageImplE", &[counts, &[data]]);
+                        let storage = instance(c"N3c1011StorageImplE", &[counts, &[data, 0, 0, 0, 3000]]);
                         instance(class, &[counts, &[storage, autograd]])
                     };
                     let read = |class, gradient_class| {
@@ -144,6 +151,7 @@ mod tests {
                         let autograd = instance(c"N5torch8autograd12AutogradMetaE", &[name, &[gradient]]);
                         let object = allocate(&[&[1, 0], flag, &[tensor(class, 0x5000, autograd)]].concat());
                         let tensor = reader.of_object(object)?;
+                        assert_eq!(reader.storage_bytes(tensor), Some(3000));
                         Some((reader.data(tensor)?, reader.gradient(tensor).and_then(|tensor| reader.data(tensor))))
                     };
                     let (plain, undefined) = (c"N3c1010TensorImplE", c"N3c1019UndefinedTensorImplE");

@@ -11,6 +11,7 @@ use kerntap_ledger::Change;
 use super::allocations::with_memory;
 use super::state::Session;
 use crate::cuda::{CuResult, Handle};
+use crate::memory::Memory;
 use crate::recorder::guard;
 use crate::{cubin, os};
 
@@ -113,6 +114,7 @@ pub fn end_capture(result: CuResult) -> CuResult {
     ];
     if !refusals.iter().any(|refusal| *refusal as CuResult == result) {
         with_session(|session| session.recorder.captures.end());
+        with_memory(Memory::capture_ended);
     }
     result
 }

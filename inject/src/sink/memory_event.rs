@@ -104,7 +104,7 @@ packing! {
     1 => TensorFreed on device { 0: address, 1: total }
     2 => TensorFailed on device { 0: bytes, 1: total, 2: free_bytes }
     3 => Reserved on device { 0: bytes }
-    4 => Parameter { 0: address, 1: layer }
+    4 => Parameter { 0: address, 1: layer, 2: bytes }
     5 => Gradient { 0: address, 1: layer }
     6 => DriverAllocated on device { 0: address, 1: bytes, 2: context }
     7 => DriverFreed { 0: address }

@@ -27,10 +27,9 @@ for _ in range(200 if how == "leak" else 10):
         kept.append(output.repeat(8, 1))  # leaks
 
 if how == "fragmented":
-    # Each small tensor is cut from a large free block, which can then be neither reused whole nor given back.
-    for size in range(300, 400, 20):
-        torch.empty(size * MIB, dtype=torch.uint8, device="cuda")
-        kept.append(torch.empty((size - 100) * MIB // 2, dtype=torch.uint8, device="cuda"))
+    # The tensors are cut from one large free block, whose holes can be neither joined nor given back.
+    torch.empty(1600 * MIB, dtype=torch.uint8, device="cuda")
+    kept = [torch.empty(100 * MIB, dtype=torch.uint8, device="cuda") for _ in range(16)][::2]
     torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
 elif how == "batch":
     step(100_000)

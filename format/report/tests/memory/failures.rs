@@ -64,7 +64,7 @@ fn the_largest_share_is_the_cause() {
 
     let mut program = holding(IN_FIRST_LAYER, 400);
     let weight = program.tensor(2, 9000 * MB);
-    program.apply(Change::Parameter { address: weight.address, layer: FIRST_LAYER }, 0);
+    program.apply(Change::Parameter { address: weight.address, layer: FIRST_LAYER, bytes: None }, 0);
     assert_eq!(die(program, IN_SECOND_LAYER, 400, 100).0, "model");
 }
 

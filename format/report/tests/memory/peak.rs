@@ -11,7 +11,7 @@ use crate::program::{CAPACITY, FIRST_LAYER, IN_FIRST_LAYER, IN_SECOND_LAYER, MB,
 fn training() -> Program {
     let mut program = Program::new();
     let weight = program.tensor(2, 300 * MB);
-    program.apply(Change::Parameter { address: weight.address, layer: FIRST_LAYER }, 0);
+    program.apply(Change::Parameter { address: weight.address, layer: FIRST_LAYER, bytes: None }, 0);
     program.steps(10, |program, step| {
         if step == 0 {
             program.tensor(IN_FIRST_LAYER, 30 * MB);
@@ -44,7 +44,7 @@ fn the_text_folds_numbered_layers() {
     let mut program = Program::new();
     for layer in [FIRST_LAYER, LayerId(FIRST_LAYER.0 + 1)] {
         let address = program.tensor(2, 300 * MB).address;
-        program.apply(Change::Parameter { address, layer }, 0);
+        program.apply(Change::Parameter { address, layer, bytes: None }, 0);
     }
     assert!(program.exit(0).text("memory").contains("layers.*  train.py:2  parameters  600 MB"));
 }
