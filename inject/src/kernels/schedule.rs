@@ -1,5 +1,6 @@
 //! Which launches are timed. Each kind is timed often while it is new, and then as often as its share of the time
-//! deserves, at random distances so that no rhythm of the program is met.
+//! deserves, at random distances so that no rhythm of the program is met. While its timings agree with the earlier ones
+//! they become rarer, and one that does not agree brings them back.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -9,7 +10,7 @@ use kerntap_trace::WorkId;
 use crate::key::Key;
 use crate::os;
 
-/// One launch is timed for this much work. A timing costs about 20 µs, so that is a quarter of a percent.
+/// At first, one launch is timed for this much work. A timing costs about 20 µs, so that is a quarter of a percent.
 const WORK_FOR_A_TIMING_NS: u64 = 8_000_000;
 /// What a launch stands for besides its time on the GPU.
 const HOST_NS: u64 = 10_000;
@@ -18,28 +19,65 @@ const GROWTH: u64 = 3;
 /// Timings beyond that, for kinds that are new: so many at first, and one more in each period.
 const EXTRA_AT_FIRST: u64 = 4096;
 const EXTRA_EVERY_NS: u64 = 20_000_000;
-const DURATIONS: usize = 4096;
+/// The distance doubles after this many timings in a row have agreed, and does so at most `MAX_DOUBLINGS` times.
+const AGREEMENTS_FOR_A_DOUBLING: u32 = 4;
+const MAX_DOUBLINGS: u32 = 3;
+/// A timing agrees if it lies within the earlier ones, give or take a fifth and this much.
+const TOLERANCE_NS: u32 = 1000;
+const HISTORIES: usize = 4096;
+
+/// The timings of one kernel and shape. Only the thread that holds the timer's lock writes it.
+#[derive(Default)]
+struct History {
+    last: AtomicU32,
+    shortest: AtomicU32,
+    longest: AtomicU32,
+    agreements: AtomicU32,
+}
+
+impl History {
+    fn add(&self, duration: u32) {
+        let is_first = self.last.swap(duration.max(1), Relaxed) == 0;
+        let (shortest, longest) = match is_first {
+            true => (duration, duration),
+            false => (self.shortest.load(Relaxed), self.longest.load(Relaxed)),
+        };
+        let margin = |duration: u32| duration / 5 + TOLERANCE_NS;
+        let usual = shortest.saturating_sub(margin(shortest))..=longest.saturating_add(margin(longest));
+        let agreements = if usual.contains(&duration) { self.agreements.load(Relaxed).saturating_add(1) } else { 0 };
+        self.agreements.store(agreements, Relaxed);
+        // Both ends drift towards the timings, so that an outlier does not hide later changes for ever.
+        self.shortest.store(duration.min(shortest + duration.saturating_sub(shortest) / 16), Relaxed);
+        self.longest.store(duration.max(longest - longest.saturating_sub(duration) / 16), Relaxed);
+    }
+
+    /// The mean number of launches between two timings.
+    fn distance(&self) -> u64 {
+        let doublings = MAX_DOUBLINGS.min(self.agreements.load(Relaxed) / AGREEMENTS_FOR_A_DOUBLING);
+        (WORK_FOR_A_TIMING_NS << doublings) / (u64::from(self.last.load(Relaxed)) + HOST_NS)
+    }
+}
 
 pub struct Budget {
     /// The time up to which the extra timings are spent.
     spent_until: AtomicU64,
-    /// The last that was measured for each work. Two works may share a place.
-    durations: Box<[AtomicU32]>,
+    /// Two works may share one.
+    histories: Box<[History]>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { spent_until: AtomicU64::new(0), durations: (0..DURATIONS).map(|_| AtomicU32::new(0)).collect() }
+        Self { spent_until: AtomicU64::new(0), histories: (0..HISTORIES).map(|_| History::default()).collect() }
     }
 }
 
 impl Budget {
-    fn duration(&self, work: WorkId) -> &AtomicU32 {
-        &self.durations[(work.0 >> 1) as usize % DURATIONS]
+    fn history(&self, work: WorkId) -> &History {
+        &self.histories[(work.0 >> 1) as usize % HISTORIES]
     }
 
     pub fn measured(&self, work: WorkId, elapsed_ns: u64) {
-        self.duration(work).store(elapsed_ns.try_into().unwrap_or(u32::MAX), Relaxed);
+        self.history(work).add(elapsed_ns.try_into().unwrap_or(u32::MAX));
     }
 
     pub fn take_extra(&self) -> bool {
@@ -68,9 +106,27 @@ impl Schedule {
     }
 
     pub fn renew(&mut self, work: WorkId, budget: &Budget) {
-        let usual = WORK_FOR_A_TIMING_NS / (u64::from(budget.duration(work).load(Relaxed)) + HOST_NS);
+        let usual = budget.history(work).distance();
         let young = u64::from(self.launches) * GROWTH;
         let distance = if young < usual && budget.take_extra() { young } else { usual };
         self.wait = Key::of((os::now().0, work)).index(2 * distance.max(1) as usize - 1) as u32;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timings_become_rare_while_they_agree_and_return_after_a_change() {
+        let history = History::default();
+        history.add(90_000);
+        assert_eq!(history.distance(), 80);
+        for duration in [88_000, 95_000, 90_000].repeat(10) {
+            history.add(duration);
+        }
+        assert_eq!(history.distance(), 640);
+        history.add(190_000);
+        assert_eq!(history.distance(), 40);
     }
 }

@@ -58,6 +58,7 @@ pub unsafe fn around(
         let stream = if ticket.knows_stream { thread.progress.current() } else { None };
         let place = stream.map(|stream| stream.place).or_else(|| recorder.driver.place(launch.stream));
         let Recorder { sink, driver, kernel_names, .. } = recorder;
+        sampling.bursts.unsettle();
         state.kinds.define(sink, driver, kernel_names, &sampling.timer.budget, (launch, place), &found)
     })?;
     if timed.is_some() {
