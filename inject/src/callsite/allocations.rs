@@ -1,12 +1,10 @@
-//! Finds the call site of an allocation. PyTorch allocates more often than it launches, and in both modes, so this walk
-//! is cheaper than a launch's: of the modules on the stack, it reads only the innermost.
+//! Finds the call site of an allocation, and the phase of the step that it belongs to.
 
 use kerntap_ledger::Phase;
 use kerntap_trace::{Origin, SiteId};
 
 use super::autograd::Node;
 use super::site_cache::SiteCache;
-use super::walk::{walk, walk_to_innermost_module};
 use super::{CallSites, StackWalkState};
 use crate::python::Python;
 use crate::sink::{AllocationSite, Sink};
@@ -50,7 +48,7 @@ impl CallSites {
     #[inline]
     pub fn of_allocation(&self, sink: &Sink, state: &mut StackWalkState) -> AllocationSite {
         let Some(python) = self.python.get() else { return AllocationSite::default() };
-        let hash = walk_to_innermost_module(python, &state.functions).hash;
+        let hash = state.walker.walk(python).hash;
         let allocations = &mut state.allocations;
         allocations.since_new_site = allocations.since_new_site.wrapping_add(1);
         let is_checked = allocations.since_new_site.is_multiple_of(CHECK_EVERY);
@@ -61,8 +59,7 @@ impl CallSites {
         let forward = if hash == 0 || state.goes_backward { None } else { find(state, None) };
         let node = if forward.is_none() { self.running_node(sink, state) } else { None };
         let cached = forward.or_else(|| find(state, node));
-        let (site, phase) =
-            unpack(cached.unwrap_or_else(|| self.resolve_allocation(sink, python, state, node, is_checked)));
+        let (site, phase) = unpack(cached.unwrap_or_else(|| self.resolve_allocation(sink, python, state, node)));
         match (self.autograd.get(), node) {
             (_, Some(node)) if phase == Phase::Backward => {
                 AllocationSite { site, phase, autograd_thread: node.thread, sequence: node.number }
@@ -119,26 +116,16 @@ impl CallSites {
         python: &Python,
         state: &mut StackWalkState,
         node: Option<Node>,
-        is_checked: bool,
     ) -> SiteId {
-        let stack = walk(python, &state.functions);
-        if !is_checked && let Some(packed) = state.allocations.sites.find(key(!stack.hash, node), &self.generations) {
-            return packed;
-        }
-        let forward_thread = node.map(|node| node.thread);
-        let Some(resolved) = self.ask_resolver(sink, python, state, stack, forward_thread, false) else {
+        let Some(resolved) = self.ask_resolver(sink, python, node.map(|node| node.thread), false) else {
             return SiteId::default();
         };
+        let stack = state.walker.learn(python, resolved.plan);
         // An allocation without a stack has no site, so that it is told from others by its size.
         let site = if stack.hash == 0 && node.is_none() { SiteId::default() } else { resolved.site };
         let packed = pack(site, resolved.phase);
         if let Some(stamp) = resolved.stamp {
-            // If the innermost module is in no model, the layer depends on the modules around it.
-            let hash = match resolved.names_innermost_module {
-                true => walk_to_innermost_module(python, &state.functions).hash,
-                false => !walk(python, &state.functions).hash,
-            };
-            state.allocations.sites.insert(key(hash, node), packed, stamp);
+            state.allocations.sites.insert(key(stack.hash, node), packed, stamp);
         }
         if resolved.is_new {
             state.allocations.since_new_site = 0;

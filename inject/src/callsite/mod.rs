@@ -6,7 +6,6 @@
 mod allocations;
 mod autograd;
 mod checks;
-mod functions;
 pub mod layers;
 mod models;
 mod other_threads;
@@ -26,7 +25,6 @@ use parking_lot::Mutex;
 use self::allocations::AllocationState;
 use self::autograd::Autograd;
 use self::checks::Checks;
-use self::functions::Functions;
 use self::layers::Layers;
 pub use self::parameters::Parameter;
 use self::parameters::ParameterSearch;
@@ -34,7 +32,7 @@ use self::resolver::{Request, Resolved, Resolver, define_layer};
 use self::sampler::LastCall;
 use self::shape_capture::ShapeCapture;
 use self::site_cache::{Generations, SiteCache};
-use self::walk::{Stack, walk};
+use self::walk::{Stack, Walker};
 use crate::os::{Batched, Copied, Direct};
 use crate::python::Python;
 use crate::sink::Sink;
@@ -55,7 +53,7 @@ pub struct CallSites {
 /// One thread's part of [`CallSites`].
 #[derive(Default)]
 pub struct StackWalkState {
-    functions: Functions,
+    walker: Walker,
     sites: SiteCache,
     checks: Checks,
     /// The hash of the last stack that had a module on it.
@@ -181,7 +179,7 @@ impl CallSites {
     #[inline]
     pub fn look_ahead(&self, state: &mut StackWalkState) {
         let Some(python) = self.python.get() else { return };
-        let stack = walk(python, &state.functions);
+        let stack = state.walker.walk(python);
         state.sites.prefetch(state.key(&stack, None));
         state.ahead = Some(stack);
     }
@@ -197,7 +195,7 @@ impl CallSites {
         is_work: bool,
     ) -> Origin {
         let Some(python) = self.python.get() else { return Origin::default() };
-        let stack = state.ahead.take().unwrap_or_else(|| walk(python, &state.functions));
+        let stack = state.ahead.take().unwrap_or_else(|| state.walker.walk(python));
         if let Some(thread_state) = stack.thread_state
             && stack.hash != 0
         {
@@ -215,7 +213,7 @@ impl CallSites {
                 state.previous = if stack.has_module { stack.hash } else { state.previous };
                 (site, false)
             }
-            None => self.resolve(sink, python, state, stack, forward_thread).unwrap_or_default(),
+            None => self.resolve(sink, python, state, forward_thread).unwrap_or_default(),
         };
         if is_work && sink.config.settings.shapes {
             origin.site = self.shape_capture.refine(sink, origin.site, state.was_new);
@@ -252,13 +250,10 @@ impl CallSites {
         sink: &Sink,
         python: &Python,
         state: &mut StackWalkState,
-        mut stack: Stack,
         forward_thread: Option<u32>,
     ) -> Option<(SiteId, bool)> {
-        let resolved = self.ask_resolver(sink, python, state, stack, forward_thread, true)?;
-        if resolved.hash_changed {
-            stack = walk(python, &state.functions);
-        }
+        let resolved = self.ask_resolver(sink, python, forward_thread, true)?;
+        let stack = state.walker.learn(python, resolved.plan);
         if let Some(stamp) = resolved.stamp {
             state.sites.insert(state.key(&stack, forward_thread), resolved.site, stamp);
         }
@@ -272,19 +267,17 @@ impl CallSites {
         &self,
         sink: &Sink,
         python: &Python,
-        state: &mut StackWalkState,
-        stack: Stack,
         forward_thread: Option<u32>,
         is_call: bool,
     ) -> Option<Resolved> {
         // SAFETY: only this thread's frames are read, with the code objects and first arguments that they keep alive.
         let memory = unsafe { Direct::new() };
-        let frames = stack.thread_state.map(|thread| python.frames(memory, thread)).unwrap_or_default();
+        let frames = python.this_thread().map(|thread| python.frames(memory, thread)).unwrap_or_default();
         let (generations, layers) = (&self.generations, self.layers.as_deref());
         let request = Request { python, memory, frames: &frames, forward_thread, is_call, generations, layers };
         let (resolved, saw_pytorch) = {
             let mut resolver = self.resolver.lock();
-            (resolver.resolve(sink, &request, &mut state.functions), std::mem::take(&mut resolver.saw_pytorch))
+            (resolver.resolve(sink, &request), std::mem::take(&mut resolver.saw_pytorch))
         };
         if saw_pytorch {
             self.find_pytorch(sink);

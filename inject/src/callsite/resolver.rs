@@ -6,12 +6,11 @@ use kerntap_ledger::Phase;
 use kerntap_trace::{Layer, LayerId, Record, Site, SiteId, StackFrame, TextId};
 use parking_lot::Mutex;
 
-use super::functions::{Functions, Known};
 use super::layers::Layers;
 use super::models::{Caller, Lines, Models, Root};
 use super::site_cache::{Generations, Stamp};
 use super::tree::Reader;
-use super::walk::mix;
+use super::walk::{FrameRead, Plan, mix};
 use crate::key::Key;
 use crate::os::{Copied, Direct};
 use crate::python::{Frame, Python, SelfSlot};
@@ -32,11 +31,13 @@ struct Function {
     starts_backward: bool,
     /// It is an installed package's, and is never freed.
     is_lasting: bool,
+    /// Its first argument has been a module, and is part of the call site from then on.
+    takes_modules: bool,
 }
 
 #[derive(Default)]
 pub struct Resolver {
-    /// By [`Python::identity`].
+    /// By [`Python::identity`] or, for a lasting one, by [`Frame::function`].
     functions: HashMap<u64, Function>,
     /// By function and position.
     lines: HashMap<(u64, usize), u32>,
@@ -54,12 +55,9 @@ pub struct Resolved {
     /// No call has had this site before or, for an allocation, nothing has.
     pub is_new: bool,
     pub phase: Phase,
-    /// The layer does not depend on any module but the innermost on the stack.
-    pub names_innermost_module: bool,
     /// `None` if the site must not be cached.
     pub stamp: Option<Stamp>,
-    /// The thread's table of functions has changed, and with it the stack's hash.
-    pub hash_changed: bool,
+    pub plan: Plan,
 }
 
 /// The calling thread's stack, and what the site depends on besides.
@@ -76,16 +74,14 @@ pub struct Request<'a> {
 }
 
 impl Resolver {
-    pub fn resolve(&mut self, sink: &Sink, request: &Request, known: &mut Functions) -> Option<Resolved> {
+    pub fn resolve(&mut self, sink: &Sink, request: &Request) -> Option<Resolved> {
         let Request { python, memory, forward_thread, .. } = *request;
         let reader = Reader { python, memory: Copied::of(sink.pid) };
         let mut described: Vec<(&Frame, u64, Function)> = Vec::with_capacity(request.frames.len());
         let (mut chain, mut lines) = (Vec::<Caller>::new(), Lines { stack: 0, entry: 0 });
-        let (mut sets_up, mut hash_changed, mut follows_module) = (false, false, false);
-        for frame in request.frames {
-            let is_known_to_last = known.get(frame.function()).is_some();
-            let identity = if is_known_to_last { frame.function() } else { python.identity(memory, frame) };
-            let Some(function) = self.function(sink, request, frame, identity) else { continue };
+        let (mut sets_up, mut follows_module, mut reads) = (false, false, Vec::new());
+        for (index, frame) in request.frames.iter().enumerate() {
+            let Some((identity, function)) = self.function(sink, request, frame) else { continue };
             let object = function.self_slot.and_then(|slot| python.first_argument(memory, frame, slot));
             let caller = object.and_then(|module| {
                 let class = python.class_of(memory, module)?;
@@ -95,25 +91,31 @@ impl Resolver {
                     frame: described.len() as u32,
                 })
             });
-            match (caller, function.self_slot) {
-                (Some(caller), Some(slot)) => {
-                    sets_up |= function.sets_up;
-                    if chain.last().is_none_or(|inner| inner.module != caller.module) {
-                        chain.push(caller);
-                    }
-                    let key = if function.is_lasting { frame.function() } else { identity };
-                    hash_changed |= !function.sets_up && known.set(key, Known::Method(slot));
+            let mut is_read = function.takes_modules;
+            if let Some(caller) = caller {
+                sets_up |= function.sets_up;
+                // A call of a module has several frames, and the innermost stands for them all.
+                is_read = chain.last().is_none_or(|inner| inner.module != caller.module);
+                if is_read {
+                    chain.push(caller);
                 }
-                _ if function.is_lasting && !is_known_to_last && !frame.is_numbered => {
-                    hash_changed |= known.set(frame.function(), Known::Lasting);
+                if !function.takes_modules {
+                    self.functions.insert(identity, Function { takes_modules: true, ..function });
                 }
-                _ => {}
+            }
+            let module = function.self_slot.filter(|_| is_read && !function.sets_up);
+            if module.is_some() || !function.is_lasting {
+                reads.push(FrameRead {
+                    function: identity,
+                    is_lasting: function.is_lasting,
+                    index: index as u16,
+                    module,
+                });
             }
             if std::mem::replace(&mut follows_module, caller.is_some()) {
                 lines.entry = mix(0, identity, frame);
             }
-            // The key of a lasting function must be the same before and after this thread has learnt that it is one.
-            lines.stack = mix(lines.stack, if function.is_lasting { frame.function() } else { identity }, frame);
+            lines.stack = mix(lines.stack, identity, frame);
             described.push((frame, identity, function));
         }
 
@@ -124,8 +126,8 @@ impl Resolver {
         let key = Key::of((lines.stack, layer, forward_thread));
         let layer_frame = layer.map(|(_, frame)| frame as usize);
         let phase = phase(described.iter().map(|(.., function)| function), layer_frame, forward_thread.is_some());
-        let names_innermost_module = sets_up || layer_frame == chain.first().map(|caller| caller.frame as usize);
-        let resolved = |site, is_new| Resolved { site, is_new, phase, names_innermost_module, stamp, hash_changed };
+        let plan = Plan { lines: lines.stack, reads: reads.into() };
+        let resolved = |site, is_new| Resolved { site, is_new, phase, stamp, plan };
         if let Some(site) = sink.ids.find(key).map(SiteId) {
             return Some(resolved(site, request.is_call && self.without_calls.remove(&site)));
         }
@@ -154,22 +156,31 @@ impl Resolver {
         self.models.roots()
     }
 
-    fn function(&mut self, sink: &Sink, request: &Request, frame: &Frame, identity: u64) -> Option<Function> {
-        remembered(&mut self.functions, identity, || {
-            let (file, name) = request.python.describe(request.memory, frame)?;
-            let has = |part: &[u8]| file.windows(part.len()).any(|window| window == part);
-            self.saw_pytorch |= has(b"/torch/");
-            Some(Function {
-                file: sink.intern(&file)?,
-                name: sink.intern(&name)?,
-                self_slot: request.python.self_slot(request.memory, frame),
-                sets_up: SETTING_UP.contains(&&name[..]),
-                // That file keeps an averaged copy of a model, which is no optimizer's state.
-                is_in_optimizer: has(b"/torch/optim/") && !has(b"swa_utils"),
-                starts_backward: has(b"/torch/autograd/") && name.ends_with(b"backward"),
-                is_lasting: has(b"-packages/") && name != b"<module>",
-            })
-        })
+    /// The frame's function, and its key in the table.
+    fn function(&mut self, sink: &Sink, request: &Request, frame: &Frame) -> Option<(u64, Function)> {
+        if let Some(function) = self.functions.get(&frame.function()) {
+            return Some((frame.function(), *function));
+        }
+        let identity = request.python.identity(request.memory, frame);
+        if let Some(function) = self.functions.get(&identity) {
+            return Some((identity, *function));
+        }
+        let (file, name) = request.python.describe(request.memory, frame)?;
+        let has = |part: &[u8]| file.windows(part.len()).any(|window| window == part);
+        self.saw_pytorch |= has(b"/torch/");
+        let function = Function {
+            file: sink.intern(&file)?,
+            name: sink.intern(&name)?,
+            self_slot: request.python.self_slot(request.memory, frame),
+            sets_up: SETTING_UP.contains(&&name[..]),
+            // That file keeps an averaged copy of a model, which is no optimizer's state.
+            is_in_optimizer: has(b"/torch/optim/") && !has(b"swa_utils"),
+            starts_backward: has(b"/torch/autograd/") && name.ends_with(b"backward"),
+            is_lasting: has(b"-packages/") && name != b"<module>",
+            takes_modules: false,
+        };
+        let key = if function.is_lasting { frame.function() } else { identity };
+        remembered(&mut self.functions, key, || Some(function)).map(|function| (key, function))
     }
 
     fn is_module(&mut self, reader: Reader, function: u64, class: usize) -> bool {

@@ -1,64 +1,104 @@
-//! Hashes the calling thread's Python stack.
+//! Hashes the calling thread's Python stack, in two passes.
+//!
+//! The first reads only the code and the position of each frame, which fix the stack's lines. Steps repeat, so these
+//! lines have mostly been seen before, and a [`Plan`] says which few frames can still make a difference: one for each
+//! module, and those whose code may have been freed and replaced. The second pass reads only those.
 
-use super::functions::{Functions, Known};
+use foldhash::HashMap;
+
 use crate::os::Direct;
-use crate::python::{Frame, Python};
+use crate::python::{Frame, Outline, Python, SelfSlot};
+
+/// A program that keeps making new stacks gets an empty table at this size, and its stacks are resolved again.
+const MAX_PLANS: usize = 57_344;
 
 /// The outcome of one walk.
 #[derive(Clone, Copy)]
 pub struct Stack {
     pub thread_state: Option<usize>,
+    /// Zero if there are no frames.
     pub hash: u64,
     pub has_module: bool,
 }
 
-/// It has one copy, which the callers share in the instruction cache.
-#[inline(never)]
-pub fn walk(python: &Python, functions: &Functions) -> Stack {
-    hash_frames::<true>(python, functions)
+/// What the second pass reads, for one set of lines.
+pub struct Plan {
+    /// A hash of every frame's function and position.
+    pub lines: u64,
+    pub reads: Box<[FrameRead]>,
 }
 
-/// The hash has every frame's position, but no module except the innermost.
-#[inline]
-pub fn walk_to_innermost_module(python: &Python, functions: &Functions) -> Stack {
-    hash_frames::<false>(python, functions)
+pub struct FrameRead {
+    /// The plan holds only while the frame runs this function. It is a [`Python::identity`] unless `is_lasting`.
+    pub function: u64,
+    /// The function is an installed package's, so [`Frame::function`] is enough to identify it.
+    pub is_lasting: bool,
+    /// The innermost frame has index zero.
+    pub index: u16,
+    /// Where the frame has its module.
+    pub module: Option<SelfSlot>,
 }
 
-#[inline(always)]
-fn hash_frames<const ALL_MODULES: bool>(python: &Python, functions: &Functions) -> Stack {
-    // SAFETY: only this thread's frames are read, with the code objects and first arguments that they keep alive.
-    let memory = unsafe { Direct::new() };
-    let mut stack = Stack { thread_state: python.this_thread(), hash: 0, has_module: false };
-    let Some(thread_state) = stack.thread_state else { return stack };
-    python.each_frame(
-        memory,
-        thread_state,
-        #[inline(always)]
-        |frame| {
-            let wants_module = ALL_MODULES || !stack.has_module;
-            if !wants_module && frame.is_numbered {
-                stack.hash = mix(stack.hash, frame.function(), &frame);
-                return;
+/// Each thread has its own.
+#[derive(Default)]
+pub struct Walker {
+    outline: Outline,
+    plans: HashMap<u64, Plan>,
+}
+
+impl Walker {
+    /// A stack without a valid plan gets a hash that no cache has. It has one copy, which the callers share in the
+    /// instruction cache.
+    #[inline(never)]
+    pub fn walk(&mut self, python: &Python) -> Stack {
+        // SAFETY: only this thread's frames are read, with the code objects and first arguments that they keep alive.
+        // A frame's slot is read only once its function is known to be the one that has this slot.
+        let memory = unsafe { Direct::new() };
+        let thread_state = python.this_thread();
+        let Some(outline) = thread_state.and_then(|thread| python.outline(memory, thread, &mut self.outline)) else {
+            return Stack { thread_state, hash: 0, has_module: false };
+        };
+        let follow = |plan: &Plan| {
+            let mut stack = Stack { thread_state, hash: plan.lines, has_module: false };
+            for read in &plan.reads {
+                let frame = python.frame_of(memory, &self.outline, read.index.into())?;
+                let function = if read.is_lasting { frame.function() } else { python.identity(memory, &frame) };
+                if function != read.function {
+                    return None;
+                }
+                if let Some(slot) = read.module {
+                    let module = python.first_argument(memory, &frame, slot);
+                    let class = module.and_then(|module| python.class_of(memory, module)).unwrap_or(0);
+                    stack.hash = mix_words(stack.hash, module.unwrap_or(0) as u64, (class as u64).rotate_left(28));
+                    stack.has_module = true;
+                }
             }
-            let (mut function, mut known) = (frame.function(), functions.get(frame.function()));
-            if !frame.is_numbered && known.is_none() {
-                function = python.identity(memory, &frame);
-                known = functions.get(function);
+            Some(stack)
+        };
+        self.plans.get(&outline).and_then(follow).unwrap_or(Stack { thread_state, hash: outline, has_module: false })
+    }
+
+    /// Sets the plan for the stack that the thread has now, and walks that by it.
+    pub fn learn(&mut self, python: &Python, plan: Plan) -> Stack {
+        // SAFETY: only this thread's frames are read.
+        let memory = unsafe { Direct::new() };
+        if let Some(outline) = python.this_thread().and_then(|thread| python.outline(memory, thread, &mut self.outline))
+        {
+            if self.plans.len() >= MAX_PLANS {
+                self.plans.clear();
             }
-            if wants_module
-                && let Some(Known::Method(slot)) = known
-                && let Some(module) = python.first_argument(memory, &frame, slot)
-            {
-                stack.hash ^= module as u64 ^ (python.class_of(memory, module).unwrap_or(0) as u64).rotate_left(28);
-                stack.has_module = true;
-            }
-            stack.hash = mix(stack.hash, function, &frame);
-        },
-    );
-    stack
+            self.plans.insert(outline, plan);
+        }
+        self.walk(python)
+    }
 }
 
 #[inline]
 pub fn mix(hash: u64, function: u64, frame: &Frame) -> u64 {
-    (hash.rotate_left(23) ^ function).wrapping_add(frame.position as u64).wrapping_mul(0xd6e8_feb8_6659_fd93)
+    mix_words(hash, function, frame.position as u64)
+}
+
+#[inline]
+fn mix_words(hash: u64, first: u64, second: u64) -> u64 {
+    (hash.rotate_left(23) ^ first).wrapping_add(second).wrapping_mul(0xd6e8_feb8_6659_fd93)
 }

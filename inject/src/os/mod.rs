@@ -42,14 +42,25 @@ pub fn get_or_race<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
 }
 
 #[inline]
-pub fn prefetch<T>(value: &T) {
-    let address = std::ptr::from_ref(value);
-    // SAFETY: a prefetch has no effect but on the cache.
+pub fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch has no effect but on the cache, whatever the address.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Takes the cache line from the other cores, so that a later store to it does not wait.
+#[inline]
+pub fn prefetch_to_write<T>(address: *const T) {
+    // SAFETY: a prefetch has no effect but on the cache, whatever the address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 

@@ -13,5 +13,5 @@ mod threads;
 
 pub use interpreter::Python;
 pub use modules::{Children, Entry};
-pub use stack::{Frame, SelfSlot};
+pub use stack::{Frame, Outline, SelfSlot};
 pub use threads::PythonThread;

@@ -3,9 +3,9 @@
 use std::hash::{BuildHasher, Hasher};
 
 use super::interpreter::Python;
-use super::layout::{self, Cells, LAYOUTS, Layout, Lines};
+use super::layout::{self, Cells, Layout, Lines};
 use super::lines;
-use crate::os::Memory;
+use crate::os::{self, Memory};
 
 /// A deeper stack loses its outermost frames.
 const MAX_FRAMES: usize = 512;
@@ -23,7 +23,7 @@ pub struct Frame {
     code: usize,
     function: u64,
     /// From Python 3.12 each code object has a number of its own, so that [`Frame::function`] is never another's.
-    pub is_numbered: bool,
+    is_numbered: bool,
     pub position: usize,
 }
 
@@ -39,12 +39,28 @@ impl Frame {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SelfSlot(pub u16);
 
+/// The addresses of a thread's frames, innermost first, as [`Python::outline`] has last found them.
+pub struct Outline {
+    count: usize,
+    addresses: Box<[usize; MAX_FRAMES]>,
+}
+
+impl Default for Outline {
+    fn default() -> Self {
+        Self { count: 0, addresses: Box::new([0; MAX_FRAMES]) }
+    }
+}
+
 impl Layout {
     #[inline(always)]
-    fn each_frame(&self, memory: impl Memory, thread: usize, mut visit: impl FnMut(Frame)) -> Option<()> {
+    fn innermost_frame(&self, memory: impl Memory, thread: usize) -> Option<usize> {
         let (first, then) = self.current_frame;
         let current = memory.pointer(thread + first)?;
-        let mut address = then.map_or(Some(current), |to| memory.pointer(current.wrapping_add(to)))?;
+        then.map_or(Some(current), |to| memory.pointer(current.wrapping_add(to)))
+    }
+
+    fn each_frame(&self, memory: impl Memory, thread: usize, mut visit: impl FnMut(Frame)) -> Option<()> {
+        let mut address = self.innermost_frame(memory, thread)?;
         for _ in 0..MAX_FRAMES {
             if let Some(frame) = self.frame(memory, address) {
                 visit(frame);
@@ -129,18 +145,41 @@ impl Python {
         frames
     }
 
-    /// The same for the launch path. Each version gets a loop of its own, in which its offsets are constants.
+    /// Finds the frames that [`Self::frames`] would give, and returns a hash of the addresses of their code and their
+    /// positions. `None` if there are no frames.
     #[inline(always)]
-    pub fn each_frame(&self, memory: impl Memory, thread: usize, visit: impl FnMut(Frame)) {
-        macro_rules! by_version {
-            ($($index:literal)*) => {
-                match self.layout_index {
-                    $($index => const { &LAYOUTS[$index] }.each_frame(memory, thread, visit),)*
-                    _ => self.layout.each_frame(memory, thread, visit),
-                }
-            };
+    pub fn outline(&self, memory: impl Memory, thread: usize, outline: &mut Outline) -> Option<u64> {
+        let layout = self.layout;
+        let mut address = layout.innermost_frame(memory, thread)?;
+        // Each frame leads to the next, so their loads would wait for each other. Most are where they were last time.
+        for earlier in outline.addresses.iter().take(outline.count) {
+            os::prefetch(earlier.wrapping_add(layout.frame_previous) as *const u8);
         }
-        by_version!(2 3 4 5 6 7 8 9);
+        let position_bits =
+            if matches!(layout.lines, Lines::Locations { .. }) { usize::MAX } else { u32::MAX as usize };
+        let (mut hash, mut count) = (0_u64, 0);
+        for _ in 0..MAX_FRAMES {
+            let owner = layout.frame_owner.map_or(Some([0]), |owner| memory.array(address.wrapping_add(owner)))?;
+            let code = memory.word(address.wrapping_add(layout.frame_code))?;
+            if owner[0] < OWNED_BY_INTERPRETER && code != 0 {
+                let position = memory.word(address.wrapping_add(layout.frame_position))? & position_bits;
+                let words = ((code & !TAG_BITS) as u64).rotate_left(29) ^ position as u64;
+                hash = (hash.rotate_left(23) ^ words).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                outline.addresses[count % MAX_FRAMES] = address;
+                count += 1;
+            }
+            let Some(previous) = memory.pointer(address.wrapping_add(layout.frame_previous)) else { break };
+            address = previous;
+        }
+        outline.count = count;
+        (count > 0).then_some(hash | 1)
+    }
+
+    /// One frame of an outline that has just been made.
+    #[inline(always)]
+    pub fn frame_of(&self, memory: impl Memory, outline: &Outline, index: usize) -> Option<Frame> {
+        let address = *outline.addresses.get(index).filter(|_| index < outline.count)?;
+        self.layout.frame(memory, address)
     }
 
     /// Stands for the function even if its code is freed and another takes its address, as happens with `exec`, `runpy`

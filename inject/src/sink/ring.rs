@@ -7,11 +7,15 @@ use parking_lot::Mutex;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::event::Event;
+use crate::os;
 
 /// 460 kB, and more than a thread can launch between two visits of the writer.
 const EVENTS: usize = 8192;
 /// Further threads use the channel.
 const MAX_RINGS: usize = 16;
+/// A slot is fetched this many events before it is written. PyTorch's allocator unlocks a mutex just after each event,
+/// and that waits for every earlier store.
+const FETCH_AHEAD: usize = 4;
 
 #[derive(Default)]
 pub struct Rings(Mutex<Vec<Consumer<Event>>>);
@@ -48,9 +52,11 @@ pub struct ThreadRing(Option<Option<Producer<Event>>>);
 impl ThreadRing {
     #[inline(always)]
     pub fn push(&mut self, rings: &Rings, event: Event, overflow: impl FnOnce(Event)) {
-        match self.0.get_or_insert_with(|| rings.open()) {
-            Some(ring) => ring.push(event).unwrap_or_else(|rtrb::PushError::Full(event)| overflow(event)),
-            None => overflow(event),
-        }
+        let ring = self.0.get_or_insert_with(|| rings.open());
+        let Some(Ok(mut chunk)) = ring.as_mut().map(|ring| ring.write_chunk_uninit(1)) else { return overflow(event) };
+        let slot = chunk.as_mut_slices().0[0].write(event);
+        os::prefetch_to_write(std::ptr::from_ref(slot).wrapping_add(FETCH_AHEAD));
+        // SAFETY: the chunk's only slot has just been written.
+        unsafe { chunk.commit_all() };
     }
 }
