@@ -6,9 +6,9 @@ from benchmark.tools import FLOOR, KERNTAP, NSYS, PAIRED, SAMPLE, SOME, WHOLE
 # A trace adds at most half of what nsys adds. On a graph both pay only CUPTI's own cost for each node.
 MAX_SHARE = 0.5
 # A trace is at most this far above the tool that NEAREST names for the workload.
-MAX_EXCESS = 0.05
+MAX_EXCESS = 0.03
 NEAREST = {"infer": FLOOR, "small": FLOOR, "decode": FLOOR, "graph": NSYS}
-SAMPLING = {"infer": 1.02, "small": 1.02, "decode": 1.02, "big": 1.01, "graph": 1.01}
+SAMPLING = dict.fromkeys(["infer", "small", "decode", "big", "graph", "server"], 1.01)
 # That of whole graphs is what nsys costs with its defaults.
 MAX_RATIOS = {KERNTAP: {"big": 1.01}, SAMPLE: SAMPLING, PAIRED: SAMPLING, WHOLE: {"graph": 1.06}, SOME: {"graph": 1.25}}
 
