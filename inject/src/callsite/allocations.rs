@@ -4,13 +4,15 @@ use kerntap_ledger::Phase;
 use kerntap_trace::{Origin, SiteId};
 
 use super::autograd::Node;
+use super::repeats::Repeats;
 use super::site_cache::SiteCache;
 use super::{CallSites, StackWalkState};
+use crate::key::Key;
 use crate::python::Python;
 use crate::sink::{AllocationSite, Sink};
 
-/// One cached site in so many is resolved again, which notices a module that has been replaced.
-const CHECK_EVERY: u32 = 2048;
+/// One walk in so many has its cached site resolved again, which notices a module that has been replaced.
+const CHECK_EVERY: u32 = 1024;
 /// After a new line of an optimizer has allocated, so many frees have their stacks read. That shows which blocks the
 /// optimizer keeps, even if the program allocates nothing after it.
 const FREES_AFTER_OPTIMIZER: u32 = 1 << 14;
@@ -36,8 +38,10 @@ fn key(hash: u64, node: Option<Node>) -> u64 {
 #[derive(Default)]
 pub struct AllocationState {
     sites: SiteCache,
+    repeats: Repeats,
     /// Allocations since the last one from a stack that had not been seen before.
     pub since_new_site: u32,
+    walks: u32,
     frees_to_read: u32,
     autograd_thread: u32,
     /// This is one of autograd's own threads, which run nothing but backward passes.
@@ -45,13 +49,45 @@ pub struct AllocationState {
 }
 
 impl CallSites {
+    /// A tensor of so many bytes has brought the allocator to this total.
     #[inline]
+    pub fn of_tensor(&self, sink: &Sink, state: &mut StackWalkState, bytes: u64, total: u64) -> AllocationSite {
+        if state.goes_backward {
+            return self.of_allocation(sink, state);
+        }
+        // In a trace every launch is walked, so another path through the program shows at its first launch.
+        let last_call = if sink.status.is_sampling() { 0 } else { state.last_call };
+        let fingerprint = Key::of((bytes, total, last_call, self.generations.total())).tag();
+        let (packed, node) = match state.allocations.repeats.recognize(fingerprint) {
+            Some(packed) => {
+                state.allocations.since_new_site = state.allocations.since_new_site.wrapping_add(1);
+                (packed, None)
+            }
+            None => {
+                let (packed, node) = self.walk_allocation(sink, state);
+                if !state.goes_backward {
+                    state.allocations.repeats.walked(fingerprint, packed);
+                }
+                (packed, node)
+            }
+        };
+        self.describe_allocation(state, packed, node)
+    }
+
     pub fn of_allocation(&self, sink: &Sink, state: &mut StackWalkState) -> AllocationSite {
-        let Some(python) = self.python.get() else { return AllocationSite::default() };
+        let (packed, node) = self.walk_allocation(sink, state);
+        self.describe_allocation(state, packed, node)
+    }
+
+    /// Returns the site with its phase packed in, and in a backward pass the running node.
+    #[inline(never)]
+    fn walk_allocation(&self, sink: &Sink, state: &mut StackWalkState) -> (SiteId, Option<Node>) {
+        let Some(python) = self.python.get() else { return Default::default() };
         let hash = state.walker.walk(python).hash;
         let allocations = &mut state.allocations;
         allocations.since_new_site = allocations.since_new_site.wrapping_add(1);
-        let is_checked = allocations.since_new_site.is_multiple_of(CHECK_EVERY);
+        allocations.walks = allocations.walks.wrapping_add(1);
+        let is_checked = allocations.walks.is_multiple_of(CHECK_EVERY);
         let find = |state: &StackWalkState, node| {
             state.allocations.sites.find(key(hash, node), &self.generations).filter(|_| !is_checked)
         };
@@ -59,7 +95,12 @@ impl CallSites {
         let forward = if hash == 0 || state.goes_backward { None } else { find(state, None) };
         let node = if forward.is_none() { self.running_node(sink, state) } else { None };
         let cached = forward.or_else(|| find(state, node));
-        let (site, phase) = unpack(cached.unwrap_or_else(|| self.resolve_allocation(sink, python, state, node)));
+        (cached.unwrap_or_else(|| self.resolve_allocation(sink, python, state, node)), node)
+    }
+
+    #[inline]
+    fn describe_allocation(&self, state: &mut StackWalkState, packed: SiteId, node: Option<Node>) -> AllocationSite {
+        let (site, phase) = unpack(packed);
         match (self.autograd.get(), node) {
             (_, Some(node)) if phase == Phase::Backward => {
                 AllocationSite { site, phase, autograd_thread: node.thread, sequence: node.number }

@@ -10,6 +10,7 @@ pub mod layers;
 mod models;
 mod other_threads;
 mod parameters;
+mod repeats;
 mod resolver;
 mod sampler;
 mod shape_capture;
@@ -58,6 +59,8 @@ pub struct StackWalkState {
     checks: Checks,
     /// The hash of the last stack that had a module on it.
     previous: u64,
+    /// The hash of the last CUDA call's stack.
+    last_call: u64,
     known_to_autograd: bool,
     /// It has been seen to run a backward pass.
     goes_backward: bool,
@@ -196,6 +199,7 @@ impl CallSites {
     ) -> Origin {
         let Some(python) = self.python.get() else { return Origin::default() };
         let stack = state.ahead.take().unwrap_or_else(|| state.walker.walk(python));
+        state.last_call = stack.hash;
         if let Some(thread_state) = stack.thread_state
             && stack.hash != 0
         {

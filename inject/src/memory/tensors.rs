@@ -31,7 +31,7 @@ impl Memory {
             let time = call_sites.last_call.recent_time();
             self.send(recorder, thread, Change::TensorFreed { device, address, total }, by, time);
         } else {
-            let by = call_sites.of_allocation(sink, &mut thread.stack_walk);
+            let by = call_sites.of_tensor(sink, &mut thread.stack_walk, bytes as u64, total);
             let change = Change::TensorAllocated { device, address, bytes: bytes as u64, total: Some(total) };
             self.send(recorder, thread, change, by, call_sites.last_call.recent_time());
             self.search_if_due(recorder, thread);
