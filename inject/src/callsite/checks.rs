@@ -2,10 +2,14 @@
 
 use kerntap_trace::Nanos;
 
-/// A check takes about 3 µs, so this holds them to under 0.2% of the thread's time.
-const PERIOD_NS: u64 = 2_000_000;
-/// Time without checks is saved up for this many. Building a model takes time, so the launches after that are checked.
+/// A check takes from 3 µs to, where system calls are slow, over 30 µs. A thread that keeps launching has one in this time.
+const PERIOD_NS: u64 = 20_000_000;
+/// A pause earns one for each such time, up to `MAX_CREDIT`. Building a model takes time, so the launches after that are
+/// checked.
+const PAUSE_NS: u64 = 2_000_000;
 const MAX_CREDIT: u64 = 1024;
+/// Sample mode's time between two bursts of walks is no pause, and earns only this many.
+const BURST_CREDIT: u64 = 16;
 
 /// Each thread has its own.
 #[derive(Default)]
@@ -19,8 +23,16 @@ impl Checks {
         if now.0 < self.next {
             return false;
         }
-        self.next = self.next.max(now.0.saturating_sub(MAX_CREDIT * PERIOD_NS)) + PERIOD_NS;
+        let has_credit = now.0 - self.next >= PAUSE_NS;
+        self.next = match has_credit {
+            true => self.next.max(now.0.saturating_sub(MAX_CREDIT * PAUSE_NS)) + PAUSE_NS,
+            false => now.0 + PERIOD_NS,
+        };
         true
+    }
+
+    pub fn burst_begins(&mut self, now: Nanos) {
+        self.next = self.next.max(now.0.saturating_sub(BURST_CREDIT * PAUSE_NS));
     }
 }
 
@@ -35,7 +47,7 @@ mod tests {
             let mut checks = Checks::default();
             let times = (100 * SECOND..110 * SECOND).step_by(apart);
             let count = times.filter(|now| checks.is_due(Nanos(*now))).count() as u64;
-            assert_eq!(count, MAX_CREDIT + 10 * SECOND / PERIOD_NS);
+            assert!(count.abs_diff(MAX_CREDIT + 10 * SECOND / PERIOD_NS) < 60, "{count}");
         }
     }
 }

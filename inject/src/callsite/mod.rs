@@ -79,6 +79,11 @@ impl StackWalkState {
         self.ahead = None;
     }
 
+    /// Sample mode walks again, after launches that had nothing new.
+    pub fn burst_begins(&mut self, now: Nanos) {
+        self.checks.burst_begins(now);
+    }
+
     /// Modules that swap addresses are called in another order. So the stack before is part of the key, and a new
     /// order goes to the resolver.
     #[inline]

@@ -68,7 +68,11 @@ pub unsafe fn around(
     let mut origin = Origin::default();
     if recorder.call_sites.has_python() {
         recorder.call_sites.last_call.call_ends(time);
+        let has_rested = state.unwalked > 0;
         let is_in_burst = sampling.bursts.walks(&mut state.unwalked, found.is_new_function);
+        if is_in_burst && has_rested && found.work.is_some() {
+            thread.stack_walk.burst_begins(time);
+        }
         // The line of a collective must not be inferred, as a rank that hangs has often left the usual order.
         if is_in_burst || ticket.kernel.is_some_and(|kernel| kernel.is_collective) {
             origin = recorder.call_sites.of_call(&recorder.sink, id, &mut thread.stack_walk, time, true);
