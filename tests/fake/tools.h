@@ -26,6 +26,7 @@ typedef struct {
 
     uint64_t bytes;
     CUpti_ActivityMemcpyKind direction;
+    bool is_pinned; // Its host memory.
     uint32_t peer_device;
 } Work;
 

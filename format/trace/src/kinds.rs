@@ -3,6 +3,7 @@
 //! A released kind keeps its number and its fields. New data gets a new kind, which older readers skip with a note.
 
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
+use crate::sampled_calls::{SampledCall, SampledFunction, UnlistedCalls};
 use crate::{
     Activity, AutogradThread, Call, CountersAsked, Device, DeviceUsage, Disturbance, Dla, Exit, GpuFault, GraphNode,
     KernelAsserts, Launch, Launched, Layer, MachineCode, Measurement, MemoryFailure, MemoryFloor, MemoryHolder,
@@ -122,6 +123,10 @@ records! {
         29 => ProcessExit(Exit),
         /// How the command that the launcher started has ended.
         30 => CommandExit(Exit),
+        /// From this time on, sample mode records copies, synchronizations and allocations, and times each collective.
+        70 => SamplesCalls(Nanos),
+        71 => SampledFunction(SampledFunction),
+        72 => UnlistedCalls(Vec<UnlistedCalls>),
         31 => Progress(Progress),
         48 => GpuFault(GpuFault),
         49 => KernelAsserts(KernelAsserts),
@@ -133,6 +138,7 @@ records! {
         32 => Calls(Call),
         40 => Launched(Launched),
         33 => Activities(Activity),
+        73 => SampledCalls(SampledCall),
         37 => Launches(Launch),
         38 => Timings(Timing),
         39 => Utilizations(Utilization),

@@ -24,6 +24,7 @@ mod progress;
 mod reader;
 mod record;
 mod rows;
+mod sampled_calls;
 mod settings;
 mod tail;
 mod trust;
@@ -59,6 +60,7 @@ pub use record::{
     Work,
 };
 pub use rows::{Activity, Call, GraphNode, Launch, Launched, RangeEvent, RangeKind, Sample, Timing};
+pub use sampled_calls::{CallEffect, SampledCall, SampledFunction, UnlistedCalls};
 pub use settings::{ApiLevel, Graphs, ModeChoice, Settings, variables};
 pub use tail::{FolderTail, ProgressTail};
 pub use trust::Trust;

@@ -85,6 +85,7 @@ note_ids! {
     UnknownRecords = "unknown-records",
     UnlikeRecordings = "unlike-recordings",
     Unlisted = "unlisted",
+    UntimedCollectives = "untimed-collectives",
     UntimedKernels = "untimed-kernels",
     UtilizationBlended = "utilization-blended",
     WindowNeverOpened = "window-never-opened",

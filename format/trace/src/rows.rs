@@ -98,23 +98,23 @@ pub enum RangeKind {
 }
 
 /// `to - from`, with the sign moved to the lowest bit.
-fn step(from: u64, to: u64) -> u64 {
+pub(crate) fn step(from: u64, to: u64) -> u64 {
     let difference = to.wrapping_sub(from) as i64;
     ((difference << 1) ^ (difference >> 63)) as u64
 }
 
 /// Undoes [`step`].
-fn advance(from: u64, step: u64) -> u64 {
+pub(crate) fn advance(from: u64, step: u64) -> u64 {
     from.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg())
 }
 
 impl Origin {
-    fn split(&self, before: &Self) -> [u64; 3] {
+    pub(crate) fn split(&self, before: &Self) -> [u64; 3] {
         let sequence = step(before.sequence.into(), self.sequence.into());
         [self.site.0.into(), sequence, step(before.node.into(), self.node.into())]
     }
 
-    fn join([site, sequence, node]: [u64; 3], before: &Self) -> Self {
+    pub(crate) fn join([site, sequence, node]: [u64; 3], before: &Self) -> Self {
         let sequence = advance(before.sequence.into(), sequence) as u32;
         Self { site: SiteId(site as u32), sequence, node: advance(before.node.into(), node) as u32 }
     }

@@ -1,5 +1,6 @@
 //! The CUDA driver that the program has loaded.
 
+mod calls;
 mod context;
 mod driver;
 mod events;
@@ -9,8 +10,10 @@ mod markers;
 mod memory;
 mod pending_launch;
 mod stream_calls;
+mod transfers;
 mod variables;
 
+pub use calls::{DriverCall, Request};
 pub use context::Context;
 pub use driver::{CuResult, Driver, Handle};
 pub use events::{CudaEvent, Elapsed, Events};
@@ -20,4 +23,5 @@ pub use markers::MarkerWrites;
 pub use memory::{MemoryFunction, MemoryOutcome, MemoryQueries};
 pub use pending_launch::PendingLaunch;
 pub use stream_calls::{NOT_READY, StreamCall, StreamFunction, is_sticky};
+pub use transfers::{CopyArguments, Operand, Pointers, Transfer};
 pub use variables::CudaVariables;

@@ -10,12 +10,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use cudarc::driver::sys::{CUdriverProcAddress_flags, CUlaunchConfig, CUresult};
 
-use crate::cuda::{CuResult, Handle, Launch, MemoryFunction, StreamFunction, is_per_thread};
+use crate::cuda::{CuResult, DriverCall, Handle, Launch, MemoryFunction, StreamFunction, is_per_thread};
 use crate::os::symbol::{Cached, c_name};
 use crate::os::{SavedErrno, c_bytes, symbol};
 use crate::recorder::guard;
 use crate::session::driver_calls::{ContextEnd, then};
-use crate::session::{allocations, driver_calls, launch, stream_calls};
+use crate::session::{allocations, driver_calls, launch, sampled_calls, stream_calls};
 use crate::start;
 
 /// Trampolines for each signature and default stream. Real drivers need a few; a function beyond them goes unhooked.
@@ -35,6 +35,10 @@ impl Hook {
         HOOKS.iter().copied().flatten().find(|hook| hook.name.to_bytes() == name)
     }
 
+    fn second_version(name: &[u8]) -> Option<&'static Self> {
+        HOOKS.iter().copied().flatten().find(|hook| hook.name.to_bytes().strip_suffix(b"_v2") == Some(name))
+    }
+
     /// Whether the null stream is the thread's own in the function of this name.
     pub fn is_per_thread(&self) -> bool {
         is_per_thread(self.name.to_bytes())
@@ -52,8 +56,25 @@ impl Hook {
     }
 }
 
+/// Makes a call that sample mode records. The arguments may be left out where [`DriverCall`] reads none.
+macro_rules! sampled {
+    ($symbol:literal, $real:expr) => {
+        sampled!($symbol, $real, false, [])
+    };
+    ($symbol:literal, $real:expr, $per_thread:expr, $arguments:expr) => {
+        sampled_calls::around(const { DriverCall::find($symbol).unwrap() }, &$arguments, $per_thread, $real)
+    };
+}
+
 /// `$body` sees the arguments, `$real`, which makes the real call, and `$per_thread`.
 macro_rules! hooks {
+    (sampled { $($group:ident: $($name:ident)|+ => $symbol:literal;)* } $($others:tt)*) => {
+        hooks! {
+            $($group: $($name)|+, (a: u64, b: u64, c: u64, d: u64, e: u64, f: u64)
+                => |real, per_thread| sampled!($symbol, real, per_thread, [a, b, c, d, e, f]);)*
+            $($others)*
+        }
+    };
     ($($group:ident: $($name:ident)|+, $arguments:tt => |$real:ident, $per_thread:pat_param| $body:expr;)*) => {
         static HOOKS: &[&[Hook]] = &[$(&$group::HOOKS),*];
         $(mod $group {
@@ -111,6 +132,56 @@ fn find_for_export(name: &CStr) -> usize {
 }
 
 hooks! {
+    // Only sample mode follows these. None has more than six arguments, and each reads only those that it has.
+    sampled {
+        memcpy_dtod: cuMemcpyDtoD_v2 | cuMemcpyDtoD_v2_ptds => "cuMemcpyDtoD";
+        memcpy_dtodasync: cuMemcpyDtoDAsync_v2 | cuMemcpyDtoDAsync_v2_ptsz => "cuMemcpyDtoDAsync";
+        memcpy_peer: cuMemcpyPeer | cuMemcpyPeer_ptds => "cuMemcpyPeer";
+        memcpy_peer_async: cuMemcpyPeerAsync | cuMemcpyPeerAsync_ptsz => "cuMemcpyPeerAsync";
+        memcpy_dtoa: cuMemcpyDtoA_v2 | cuMemcpyDtoA_v2_ptds => "cuMemcpyDtoA";
+        memcpy_atod: cuMemcpyAtoD_v2 | cuMemcpyAtoD_v2_ptds => "cuMemcpyAtoD";
+        memcpy_atoa: cuMemcpyAtoA_v2 | cuMemcpyAtoA_v2_ptds => "cuMemcpyAtoA";
+        memcpy_htoa: cuMemcpyHtoA_v2 | cuMemcpyHtoA_v2_ptds => "cuMemcpyHtoA";
+        memcpy_htoaasync: cuMemcpyHtoAAsync_v2 | cuMemcpyHtoAAsync_v2_ptsz => "cuMemcpyHtoAAsync";
+        memcpy_atoh: cuMemcpyAtoH_v2 | cuMemcpyAtoH_v2_ptds => "cuMemcpyAtoH";
+        memcpy_atohasync: cuMemcpyAtoHAsync_v2 | cuMemcpyAtoHAsync_v2_ptsz => "cuMemcpyAtoHAsync";
+        memcpy_2d: cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds => "cuMemcpy2D";
+        memcpy_2dunaligned: cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds => "cuMemcpy2DUnaligned";
+        memcpy_2dasync: cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz => "cuMemcpy2DAsync";
+        memcpy_3d: cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds => "cuMemcpy3D";
+        memcpy_3dasync: cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz => "cuMemcpy3DAsync";
+        memcpy_3dpeer: cuMemcpy3DPeer | cuMemcpy3DPeer_ptds => "cuMemcpy3DPeer";
+        memcpy_3dpeer_async: cuMemcpy3DPeerAsync | cuMemcpy3DPeerAsync_ptsz => "cuMemcpy3DPeerAsync";
+        memset_d8: cuMemsetD8_v2 | cuMemsetD8_v2_ptds => "cuMemsetD8";
+        memset_d8async: cuMemsetD8Async | cuMemsetD8Async_ptsz => "cuMemsetD8Async";
+        memset_d2d8: cuMemsetD2D8_v2 | cuMemsetD2D8_v2_ptds => "cuMemsetD2D8";
+        memset_d2d8async: cuMemsetD2D8Async | cuMemsetD2D8Async_ptsz => "cuMemsetD2D8Async";
+        memset_d16: cuMemsetD16_v2 | cuMemsetD16_v2_ptds => "cuMemsetD16";
+        memset_d16async: cuMemsetD16Async | cuMemsetD16Async_ptsz => "cuMemsetD16Async";
+        memset_d2d16: cuMemsetD2D16_v2 | cuMemsetD2D16_v2_ptds => "cuMemsetD2D16";
+        memset_d2d16async: cuMemsetD2D16Async | cuMemsetD2D16Async_ptsz => "cuMemsetD2D16Async";
+        memset_d32: cuMemsetD32_v2 | cuMemsetD32_v2_ptds => "cuMemsetD32";
+        memset_d32async: cuMemsetD32Async | cuMemsetD32Async_ptsz => "cuMemsetD32Async";
+        memset_d2d32: cuMemsetD2D32_v2 | cuMemsetD2D32_v2_ptds => "cuMemsetD2D32";
+        memset_d2d32async: cuMemsetD2D32Async | cuMemsetD2D32Async_ptsz => "cuMemsetD2D32Async";
+        batch_3d: cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_ptsz => "cuMemcpy3DBatchAsync";
+        batch_3d_2: cuMemcpy3DBatchAsync_v2 | cuMemcpy3DBatchAsync_v2_ptsz => "cuMemcpy3DBatchAsync_v2";
+        prefetch: cuMemPrefetchAsync | cuMemPrefetchAsync_ptsz | cuMemPrefetchAsync_v2 | cuMemPrefetchAsync_v2_ptsz
+            => "cuMemPrefetchAsync";
+        allocate_host: cuMemAllocHost_v2 => "cuMemAllocHost";
+        host_allocate: cuMemHostAlloc => "cuMemHostAlloc";
+        free_host: cuMemFreeHost => "cuMemFreeHost";
+        register_host: cuMemHostRegister | cuMemHostRegister_v2 => "cuMemHostRegister";
+        unregister_host: cuMemHostUnregister => "cuMemHostUnregister";
+        module_file: cuModuleLoad => "cuModuleLoad";
+    }
+    batch: cuMemcpyBatchAsync | cuMemcpyBatchAsync_ptsz, (a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64)
+        => |real, per_thread| sampled!("cuMemcpyBatchAsync", real, per_thread, [a, b, c, d, e, f, g, h, i]);
+    batch_2: cuMemcpyBatchAsync_v2 | cuMemcpyBatchAsync_v2_ptsz, (a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64)
+        => |real, per_thread| sampled!("cuMemcpyBatchAsync_v2", real, per_thread, [a, b, c, d, e, f, g, h]);
+    library_file: cuLibraryLoadFromFile, (a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64)
+        => |real, _| sampled!("cuLibraryLoadFromFile", real);
+
     kernel: cuLaunchKernel | cuLaunchKernel_ptsz,
         (function: Handle, gx: c_uint, gy: c_uint, gz: c_uint, bx: c_uint, by: c_uint, bz: c_uint, shared: c_uint,
          stream: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void)
@@ -145,11 +216,11 @@ hooks! {
 
     module: cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary,
         (out: *mut Handle, image: *const u8, c: usize, d: usize, e: usize)
-        => |real, _| then(real(), |session| driver_calls::scan(session, image));
+        => |real, _| then(sampled!("cuModuleLoadData", real), |session| driver_calls::scan(session, image));
     library: cuLibraryLoadData,
         (out: *mut Handle, image: *const u8, jit: Handle, jit_values: Handle, jit_count: c_uint, options: Handle,
          values: Handle, count: c_uint)
-        => |real, _| then(real(), |session| driver_calls::scan(session, image));
+        => |real, _| then(sampled!("cuLibraryLoadData", real), |session| driver_calls::scan(session, image));
 
     init: cuInit, (flags: c_uint) => |real, _| {
         let result = real();
@@ -177,28 +248,31 @@ hooks! {
     release: cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2, (device: c_int)
         => |real, _| driver_calls::end_context(ContextEnd::Release(device), real);
 
-    allocate: cuMemAlloc_v2 | cuMemAllocManaged, (out: u64, bytes: u64, c: u64)
-        => |real, _| allocations::around(MemoryFunction::Allocate, &[out, bytes], real);
+    allocate: cuMemAlloc_v2, (out: u64, bytes: u64)
+        => |real, _| allocations::around(MemoryFunction::Allocate, &[out, bytes], || sampled!("cuMemAlloc", real));
+    allocate_managed: cuMemAllocManaged, (out: u64, bytes: u64, flags: u64)
+        => |real, _| allocations::around(MemoryFunction::Allocate, &[out, bytes], || sampled!("cuMemAllocManaged", real));
     allocate_pitched: cuMemAllocPitch_v2, (out: u64, pitch: u64, width: u64, height: u64, element: c_uint)
-        => |real, _| allocations::around(MemoryFunction::AllocatePitched, &[out, pitch, width, height], real);
-    allocate_in_stream: cuMemAllocAsync | cuMemAllocAsync_ptsz | cuMemAllocFromPoolAsync | cuMemAllocFromPoolAsync_ptsz,
-        (out: u64, bytes: u64, c: u64, d: u64)
-        => |real, _| allocations::around(MemoryFunction::AllocateInStream, &[out, bytes], real);
+        => |real, _| allocations::around(MemoryFunction::AllocatePitched, &[out, pitch, width, height], || sampled!("cuMemAllocPitch", real));
+    allocate_in_stream: cuMemAllocAsync | cuMemAllocAsync_ptsz, (out: u64, bytes: u64, stream: u64)
+        => |real, _| allocations::around(MemoryFunction::AllocateInStream, &[out, bytes], || sampled!("cuMemAllocAsync", real));
+    allocate_from_pool: cuMemAllocFromPoolAsync | cuMemAllocFromPoolAsync_ptsz, (out: u64, bytes: u64, pool: u64, stream: u64)
+        => |real, _| allocations::around(MemoryFunction::AllocateInStream, &[out, bytes], || sampled!("cuMemAllocFromPoolAsync", real));
     free: cuMemFree_v2, (pointer: u64) => |real, _| {
         allocations::around(MemoryFunction::Free, &[pointer], || stream_calls::around(StreamFunction::FREE, &[], false, real))
     };
     free_in_stream: cuMemFreeAsync | cuMemFreeAsync_ptsz, (pointer: u64, b: u64)
-        => |real, _| allocations::around(MemoryFunction::Free, &[pointer], real);
+        => |real, _| allocations::around(MemoryFunction::Free, &[pointer], || sampled!("cuMemFreeAsync", real));
     create_handle: cuMemCreate, (out: u64, bytes: u64, properties: u64, flags: u64)
-        => |real, _| allocations::around(MemoryFunction::Create, &[out, bytes, properties], real);
+        => |real, _| allocations::around(MemoryFunction::Create, &[out, bytes, properties], || sampled!("cuMemCreate", real));
     retain_handle: cuMemRetainAllocationHandle, (out: u64, pointer: u64)
         => |real, _| allocations::around(MemoryFunction::Retain, &[out], real);
     release_handle: cuMemRelease, (handle: u64)
-        => |real, _| allocations::around(MemoryFunction::Release, &[handle], real);
+        => |real, _| allocations::around(MemoryFunction::Release, &[handle], || sampled!("cuMemRelease", real));
     map: cuMemMap, (pointer: u64, bytes: u64, offset: u64, handle: u64, flags: u64)
-        => |real, _| allocations::around(MemoryFunction::Map, &[pointer, bytes, offset, handle], real);
+        => |real, _| allocations::around(MemoryFunction::Map, &[pointer, bytes, offset, handle], || sampled!("cuMemMap", real));
     unmap: cuMemUnmap, (pointer: u64, bytes: u64)
-        => |real, _| allocations::around(MemoryFunction::Unmap, &[pointer, bytes], real);
+        => |real, _| allocations::around(MemoryFunction::Unmap, &[pointer, bytes], || sampled!("cuMemUnmap", real));
 
     // None of these has more than four arguments, and each reads only those that it has.
     synchronize_stream: cuStreamSynchronize | cuStreamSynchronize_ptsz, (a: u64, b: u64, c: u64, d: u64)
@@ -245,14 +319,13 @@ unsafe fn wrap_answer(result: CuResult, name: *const c_char, out: *mut usize, ve
         let name: &[u8] = match name {
             // It is asked for itself too, and has had one more argument since CUDA 12.
             b"cuGetProcAddress" if version >= 12000 => b"cuGetProcAddress_v2",
-            // The first versions of these have 32-bit sizes, and are not hooked.
-            b"cuMemAlloc" if version >= 3020 => b"cuMemAlloc_v2",
-            b"cuMemAllocPitch" if version >= 3020 => b"cuMemAllocPitch_v2",
-            b"cuMemFree" if version >= 3020 => b"cuMemFree_v2",
-            b"cuMemcpyHtoD" if version >= 3020 => b"cuMemcpyHtoD_v2",
-            b"cuMemcpyDtoH" if version >= 3020 => b"cuMemcpyDtoH_v2",
-            b"cuMemcpyHtoDAsync" if version >= 3020 => b"cuMemcpyHtoDAsync_v2",
-            b"cuMemcpyDtoHAsync" if version >= 3020 => b"cuMemcpyDtoHAsync_v2",
+            // Where only the second version is hooked, the first has 32-bit sizes.
+            _ if name.starts_with(b"cuMem") && version >= 3020 && Hook::named(name).is_none() => {
+                Hook::second_version(name).map_or(name, |hook| hook.name.to_bytes())
+            }
+            // These have one argument fewer since CUDA 13.
+            b"cuMemcpyBatchAsync" if version >= 13000 => b"cuMemcpyBatchAsync_v2",
+            b"cuMemcpy3DBatchAsync" if version >= 13000 => b"cuMemcpy3DBatchAsync_v2",
             // It takes a context since CUDA 13.
             b"cuCtxSynchronize" if version >= 13000 => b"cuCtxSynchronize_v2",
             _ => name,

@@ -8,6 +8,7 @@ use kerntap_trace::{
     Work, WorkId, Writer,
 };
 
+use super::call_listing::CallListing;
 use super::listing::Listing;
 use crate::cupti::{Api, Clock, Execution, FullBuffer};
 use crate::key::Key;
@@ -29,16 +30,29 @@ pub struct Encoder<W> {
     last_call: Correlation,
     clock: Option<Clock>,
     listing: Listing,
+    call_listing: CallListing,
 }
 
 impl<W: Write> Encoder<W> {
     pub fn new(session: &'static Session, writer: Writer<W>) -> Self {
         let (names, apis, works, variants, last_call, listing) = Default::default();
         let clock = session.tracer().map(|tracer| tracer.clock);
-        Self { writer, session, names, apis, works, variants, last_call, clock, listing }
+        Self {
+            writer,
+            session,
+            names,
+            apis,
+            works,
+            variants,
+            last_call,
+            clock,
+            listing,
+            call_listing: CallListing::default(),
+        }
     }
 
     pub fn write_counts(&mut self, is_checkpoint: bool) -> io::Result<()> {
+        self.call_listing.write_counts(is_checkpoint, &mut self.writer)?;
         self.listing.write_counts(is_checkpoint, &mut self.writer)
     }
 
@@ -61,7 +75,13 @@ impl<W: Write> Encoder<W> {
                 let name = self.api(api)?;
                 self.call(name, call, correlation)
             }
-            Event::Launch(launch) => self.listing.add(launch, &mut self.writer),
+            Event::Launch(launch) => {
+                self.call_listing.saw_launch(self.listing.covers(launch.time));
+                self.listing.add(launch, &mut self.writer)
+            }
+            Event::SampledCall(call, effect) => {
+                self.call_listing.add(call, effect, self.listing.covers(call.end), &mut self.writer)
+            }
             Event::Timing(Timing { time, .. }) | Event::Sample(Sample { time, .. }) if !self.listing.covers(time) => {
                 Ok(())
             }

@@ -1,6 +1,7 @@
 //! The writer thread: it drains the channel on a timer, so that no sender ever has to wake it.
 
 mod bookkeeper;
+mod call_listing;
 mod encoder;
 mod flush;
 mod forward_log;
@@ -89,7 +90,7 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
             is_settled &= matches!(event, Event::Sample(_) | Event::Definition(..));
             match event {
                 Event::Activities(_) => buffers.push(event),
-                Event::Call(..) | Event::Launch(_) | Event::Memory(_) => calls.push(event),
+                Event::Call(..) | Event::Launch(_) | Event::SampledCall(..) | Event::Memory(_) => calls.push(event),
                 _ => encoder.encode(event)?,
             }
         }

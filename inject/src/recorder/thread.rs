@@ -4,7 +4,7 @@ use kerntap_trace::{Correlation, Nanos, Record, ThreadId, ThreadName};
 
 use super::process::Recorder;
 use crate::callsite::StackWalkState;
-use crate::kernels::Kinds;
+use crate::kernels::{CallKinds, Kinds};
 use crate::nvtx::Annotations;
 use crate::os;
 use crate::sink::{HostCall, ThreadRing};
@@ -66,6 +66,7 @@ impl Thread {
 #[derive(Default)]
 pub struct SamplingState {
     pub kinds: Kinds,
+    pub calls: CallKinds,
     /// Launches since this thread last walked its stack.
     pub unwalked: u32,
 }

@@ -1,15 +1,21 @@
 //! Sample mode: the launch hooks log every launch, time a few, and walk the Python stack in bursts.
 
 mod bursts;
+mod calls;
+mod collectives;
 mod gate;
+mod slow_launches;
 mod timer;
+mod transfers;
 
 use std::sync::OnceLock;
 
 use kerntap_trace::{self as trace, Nanos, Origin};
 
 use self::bursts::Bursts;
+use self::collectives::Collectives;
 use self::timer::Timer;
+use self::transfers::AddressSpace;
 use crate::cuda::{CuResult, Launch};
 use crate::os;
 use crate::recorder::{Recorder, Thread};
@@ -20,6 +26,8 @@ use crate::streams::Ticket;
 pub struct Sampling {
     has_several_gpus: OnceLock<bool>,
     bursts: Bursts,
+    collectives: Collectives,
+    address_space: AddressSpace,
     pub timer: Timer,
 }
 
@@ -43,7 +51,10 @@ pub unsafe fn around(
     let context = if has_several_gpus { recorder.driver.context().unwrap_or_default() as usize } else { 0 };
     let found = state.kinds.find(launch, context, recorder.kernel_names.generation());
 
-    let timed = match found.due {
+    let is_collective = ticket.kernel.is_some_and(|kernel| kernel.is_collective);
+    let due = if is_collective { sampling.collectives.due(found.work) } else { found.due };
+    let start = slow_launches::start(&mut state.calls, found.is_new_function);
+    let timed = match due {
         // SAFETY: `launch` describes the call that `real` makes, so its stream is live.
         Some(due) if !recorder.captures.any() => unsafe { sampling.timer.time(recorder, id, launch.stream, due, real) },
         _ => None,
@@ -69,12 +80,15 @@ pub unsafe fn around(
         recorder.call_sites.last_call.call_ends(time);
         let is_in_burst = sampling.bursts.walks(&mut state.unwalked, found.is_new_function);
         // The line of a collective must not be inferred, as a rank that hangs has often left the usual order.
-        if is_in_burst || ticket.kernel.is_some_and(|kernel| kernel.is_collective) {
+        if is_in_burst || is_collective {
             origin = recorder.call_sites.of_call(&recorder.sink, id, &mut thread.stack_walk, time, true);
         }
         if is_in_burst {
             sampling.bursts.walked(thread.stack_walk.was_new, recorder.call_sites.is_capturing_shapes());
         }
+    }
+    if let Some(start) = start {
+        slow_launches::finish(recorder, thread, start, time, timed.is_some());
     }
     recorder.sink.send_through(&mut thread.ring, Event::Launch(trace::Launch { thread: id, time, work, origin }));
     Some(time)

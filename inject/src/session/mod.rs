@@ -10,6 +10,7 @@ pub mod driver_calls;
 pub mod launch;
 pub mod ranges;
 mod resource_callbacks;
+pub mod sampled_calls;
 mod state;
 pub mod stream_calls;
 mod window;

@@ -197,6 +197,7 @@ impl Session {
     pub fn start_sampling(&self) {
         self.apply(Transition::StartSampling);
         self.sink().notify(Record::Mode(Mode::Sample));
+        self.sink().notify(Record::SamplesCalls(os::now()));
     }
 
     /// Resumes recording if its time has come. Returns when the window next opens or closes by the clock.

@@ -1,8 +1,9 @@
 //! Passes the program's waits, queries and events to the progress collector. They are followed outside the recording
 //! window too, as any of them may be the first to return a fault.
 
+use super::sampled_calls;
 use super::state::Session;
-use crate::cuda::{CuResult, StreamFunction};
+use crate::cuda::{CuResult, DriverCall, StreamFunction};
 use crate::recorder::guard;
 
 /// Makes a hooked call.
@@ -18,6 +19,11 @@ pub unsafe fn around(
 ) -> CuResult {
     // A process that is attached to has mostly looked its functions up already, so CUPTI's callbacks stand in.
     let is_followed = |session: &&Session| !session.status().has_ended() && !session.sink().config.link.is_attached();
+    let real = || match DriverCall::of_stream_function(function) {
+        // SAFETY: the caller's promise.
+        Some(call) => unsafe { sampled_calls::around(call, arguments, per_thread, &real) },
+        None => real(),
+    };
     let Some(session) = Session::current().filter(is_followed) else { return real() };
     // SAFETY: the arguments are those of this function, and the result is that of the call.
     unsafe {

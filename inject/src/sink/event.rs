@@ -1,8 +1,8 @@
 //! What travels through the channel to the writer.
 
 use kerntap_trace::{
-    Correlation, GraphNode, Job, Launch, Launched, Nanos, Origin, Place, RangeEvent, Record, Sample, ThreadId, Timing,
-    Utilization, WorkId,
+    CallEffect, Correlation, GraphNode, Job, Launch, Launched, Nanos, Origin, Place, RangeEvent, Record, Sample,
+    SampledCall, ThreadId, Timing, Utilization, WorkId,
 };
 
 use super::memory_event::MemoryEvent;
@@ -13,6 +13,8 @@ pub enum Event {
     Call(Api, HostCall, Correlation, Option<WorkId>),
     /// From a launch hook.
     Launch(Launch),
+    /// From the hook of another call, in sample mode.
+    SampledCall(SampledCall, CallEffect),
     /// What a call has launched, if that was not known when the call was sent.
     Launched(Launched),
     Memory(MemoryEvent),
@@ -34,6 +36,7 @@ impl Event {
         match self {
             Self::Call(_, call, ..) => Some(call.end),
             Self::Launch(launch) => Some(launch.time),
+            Self::SampledCall(call, _) => Some(call.end),
             _ => None,
         }
     }

@@ -46,18 +46,17 @@ def test_counts_are_exact_and_times_match_a_trace(kerntap, write_program):
 def test_estimates_are_marked(kerntap, write_program):
     trace = kerntap.record(write_program("for _ in range(20): gpu.launch('a', MS); gpu.launch('b', 3 * MS)"), *SAMPLE)
     assert all(0 < row["error_percent"] < 5 for view in ["kernels", "lines", "steps"] for row in trace.rows(view))
-    assert {row["copy_ns"] for row in trace.rows("steps")} == {None}
+    assert {row["copy_ns"] for row in trace.rows("steps")} == {0}
     assert trace.view("summary")["step"]["compute_ns"] == 4 * MILLISECOND
     for mark in ["estimated from samples", "Step ~4.00 ms", "±3%"]:
         assert mark in trace.stderr
 
 
-@pytest.mark.parametrize("view", ["gaps", "api", "launches"])
-def test_a_view_that_needs_the_timeline_says_so(kerntap, view):
-    document = kerntap.record(TEN_KERNELS, *SAMPLE).view(view)
+def test_a_view_that_needs_the_timeline_says_so(kerntap):
+    document = kerntap.record(TEN_KERNELS, *SAMPLE).view("launches")
     (note,) = document["health"]["notes"]
     assert (note["id"], "kerntap --mode trace" in note["message"]) == ("needs-trace", True)
-    assert [row["duration_ns"] for row in document["rows"]] == [None] * (10 if view == "launches" else 0)
+    assert [row["duration_ns"] for row in document["rows"]] == [None] * 10
 
 
 def test_cupti_is_not_even_loaded(kerntap):
@@ -156,6 +155,8 @@ def test_a_long_recording_counts_most_launches_without_listing_them(kerntap):
         for _ in range(60):
             gpu.launch("first", 100, 70_000)
             gpu.launch("second", 300, 30_000)
+            gpu.memset(100)
+            gpu.sync()
         gpu.sync()
     """)
     trace = kerntap.record(program, *SAMPLE, "-q", timeout=300)
@@ -163,5 +164,8 @@ def test_a_long_recording_counts_most_launches_without_listing_them(kerntap):
     assert "unlisted" in trace.notes
     if not trace.health["dropped"]:
         assert trace.calls == {"first": 4_200_000, "second": 1_800_000}
+        calls = {"cuLaunchKernel": 6_000_000, "cuMemsetD8Async": 60, "cuCtxSynchronize": 61}
+        assert trace.column("api", "calls").items() >= calls.items()
+        assert [(row["calls"], row["bytes"]) for row in trace.view("summary")["copies"]] == [(60, 6000)]
     for row in trace.rows("kernels"):
         assert row["total_ns"] == pytest.approx(row["calls"] * (100 if row["name"] == "first" else 300), rel=0.02)

@@ -88,12 +88,13 @@ static void spoil_times(KernelRecord *kernel) {
 #define FILL_COPY(record)                                                                          \
     FILL_COMMON(record);                                                                           \
     record->copyKind = work->direction;                                                            \
-    record->srcKind = memory_kind(work->direction == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD);             \
-    record->dstKind = memory_kind(work->direction == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH);             \
+    record->srcKind = memory_kind(work, work->direction == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD);       \
+    record->dstKind = memory_kind(work, work->direction == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH);       \
     record->flags = CUPTI_ACTIVITY_FLAG_MEMCPY_ASYNC;                                              \
     record->bytes = work->bytes
 
-static uint8_t memory_kind(bool host) {
+static uint8_t memory_kind(const Work *work, bool host) {
+    if (host && work->is_pinned) return CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
     return host ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
 }
 

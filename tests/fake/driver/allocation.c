@@ -6,6 +6,7 @@ enum { NUMBER_SHIFT = 40, MAX_ALLOCATIONS = 1 << 22, PITCH = 512 };
 
 static _Atomic size_t used;
 static _Atomic size_t sizes[MAX_ALLOCATIONS];
+static _Atomic uint8_t devices[MAX_ALLOCATIONS];
 
 size_t memory_bytes(void) { return knob("FAKE_CUDA_MEMORY", 80L << 30); }
 
@@ -17,8 +18,14 @@ static CUresult take(unsigned long long *address, size_t bytes) {
     }
     uint64_t number = 1 + allocations++ % (MAX_ALLOCATIONS - 1);
     sizes[number] = bytes;
+    devices[number] = active_context ? active_context->device : 0;
     *address = number << NUMBER_SHIFT;
     return CUDA_SUCCESS;
+}
+
+int device_at(CUdeviceptr address) {
+    uint64_t number = (address >> NUMBER_SHIFT) % MAX_ALLOCATIONS;
+    return address - (number << NUMBER_SHIFT) < sizes[number] ? devices[number] : -1;
 }
 
 static CUresult give_back(unsigned long long address) {

@@ -30,6 +30,7 @@ CUresult driver_status(void);
 
 // allocation.c
 size_t memory_bytes(void);
+int device_at(CUdeviceptr address); // -1 unless it is in an allocation.
 
 // calls.c
 void call_enter(Call *call);

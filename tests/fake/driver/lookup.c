@@ -27,6 +27,7 @@ static const struct {
 #endif
 #if FAKE_CUDA_VERSION >= 13000
     V2(cuCtxSynchronize, 13000),
+    V2(cuMemcpyBatchAsync, 13000),
 #endif
     V2(cuCtxCreate, 3020),
     V2(cuCtxDestroy, 4000),
@@ -36,6 +37,7 @@ static const struct {
     V2(cuMemAlloc, 3020),
     V2(cuMemAllocPitch, 3020),
     V2(cuMemFree, 3020),
+    V2(cuMemcpy2DAsync, 3020),
     V2(cuMemcpyDtoDAsync, 3020),
     V2(cuMemcpyDtoHAsync, 3020),
     V2(cuMemcpyHtoDAsync, 3020),

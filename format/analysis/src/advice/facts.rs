@@ -70,7 +70,11 @@ impl<'s, 'a> Facts<'s, 'a> {
         let stretches = if has_loop { stretches::of_steps(part) } else { stretches::of_run(part) };
         let timeline = Timeline::new(profile, part, ordinal, &stretches);
         let steps: f64 = timeline.steps.iter().map(|step| step.weight).sum();
-        let profiler = if process.is_imported { Profiler::Foreign } else { Profiler::Kerntap };
+        let profiler = match () {
+            () if process.is_imported => Profiler::Foreign,
+            () if process.is_sampled => Profiler::Sampling,
+            () => Profiler::Kerntap,
+        };
         let unchanged = Replay::new(&timeline);
         let expected = starting_point(&timeline, has_loop, Outlook::Expected);
         let baselines = [expected.run(None), unchanged.run(None), unchanged.run(Some(profiler))];
@@ -121,9 +125,14 @@ impl<'s, 'a> Facts<'s, 'a> {
         let Timeline { measured_ns, concurrent_ns, .. } = self.timeline;
         let replayed_ns: f64 = self.baselines[1].iter().map(|group| group.elapsed_ns).sum();
         let process = self.part.process;
-        // Sample mode sees no copy and no synchronization, and some imported files have no calls at all.
-        let sees_host = !process.is_sampled && self.timeline.calls.iter().any(|call| call.own_ns > 0.0);
+        // Some imported files have no calls at all.
+        let sees_host = match process.is_sampled {
+            true => !process.has_only_launches(),
+            false => self.timeline.calls.iter().any(|call| call.own_ns > 0.0),
+        };
+        let sampling_error = self.part.error_percent().unwrap_or(0.0) / 100.0;
         sees_host
+            && (!process.is_sampled || saving_ns > sampling_error * (1.0 - self.idle_share) * self.wall_ns)
             && (replayed_ns - measured_ns).abs() <= MAX_REPLAY_ERROR * measured_ns
             && concurrent_ns <= MAX_CONCURRENT_SHARE * measured_ns
             && (self.has_loop || saving_ns > MAX_START_UP_NS)

@@ -34,6 +34,8 @@ impl Outlook {
 #[derive(Clone, Copy)]
 pub enum Profiler {
     Kerntap,
+    /// Sample mode, whose cost is too small to matter.
+    Sampling,
     Foreign,
 }
 
@@ -157,7 +159,7 @@ fn host_times(call: &HostCall, times: &CallTimes, without: Option<Profiler>) -> 
     let (before_ns, own_ns) = (times.before_ns.max(0.0), times.own_ns.max(0.0));
     let dispatch_ns = before_ns.min(call.before.of(Activity::Dispatch));
     match without {
-        None => (before_ns, own_ns),
+        None | Some(Profiler::Sampling) => (before_ns, own_ns),
         Some(_) if call.caller.class == Some(ApiClass::GraphLaunch) => {
             (before_ns, own_ns * (1.0 - GRAPH_LAUNCH_COST_SHARE))
         }

@@ -277,7 +277,7 @@ impl<'a> Builder<'a, '_> {
         let is_held_back = self.all_done() > span.end + span.duration() && self.is_queue_limited(previous);
         let done = self.done_at(span.end + CLOCK_SLACK_NS).filter(|(_, done)| *done > span.start);
         if let Some((count, done)) = done
-            && (is_in_jax || is_held_back || process.is_sampled)
+            && (is_in_jax || is_held_back || process.has_only_launches())
         {
             let before = silence.emptied();
             let ops = self.timeline.ops.len()..self.timeline.ops.len();
@@ -307,8 +307,10 @@ impl<'a> Builder<'a, '_> {
             caller.class == Some(ApiClass::Copy) && self.timeline.ops[ops.clone()].iter().any(blocks_on_copy);
         let is_blocking = is_blocking_copy || caller.class == Some(ApiClass::Sync);
         let frees = caller.class == Some(ApiClass::Allocation) && name.contains("Free") && !name.contains("Async");
+        // A sampled launch has a duration only if it was slow. The length of the simulated queue is too rough to go by.
+        let blocked_ns = if caller.is_sampled { 0 } else { BLOCKED_LAUNCH_NS };
         let waits_for_room =
-            !ops.is_empty() && (pending >= FULL_QUEUE_OPS || pending > 0 && span.duration() > BLOCKED_LAUNCH_NS);
+            !ops.is_empty() && (pending >= FULL_QUEUE_OPS || pending > 0 && span.duration() > blocked_ns);
         let awaited = match () {
             () if is_blocking_copy => Some((ops.end, self.timeline.ops[ops.end - 1].span.end)),
             () if is_blocking || frees || waits_for_room => self.done_at(span.end + CLOCK_SLACK_NS),

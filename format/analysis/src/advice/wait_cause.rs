@@ -68,7 +68,7 @@ pub fn wait_causes(profile: &Profile, timeline: &Timeline) -> Vec<Option<WaitCau
         }
         let is_completed = |copy: &usize| {
             call.caller.class == Some(ApiClass::Sync)
-                && !profile.name(call.caller.name).contains("Device")
+                && !["Device", "Ctx"].iter().any(|scope| profile.name(call.caller.name).contains(scope))
                 && calls[*copy].caller.stack == call.caller.stack
                 && calls[*copy].caller.class == Some(ApiClass::Copy)
         };

@@ -105,7 +105,7 @@ impl<'a> Comparison<'a> {
 
     /// The step and its parts, each by its median. Empty without steps.
     pub fn parts(&self) -> Vec<(&'static str, Change)> {
-        let has_copies = self.sides.iter().all(|side| !side.selection.is_sampled());
+        let has_copies = self.sides.iter().all(|side| !side.selection.has_only_launches());
         let parts = [
             ("step", self.part(false, true, |split| split.wall_ns)),
             ("compute", self.part(true, false, |split| split.compute_ns)),

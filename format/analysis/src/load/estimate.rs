@@ -1,13 +1,13 @@
-//! Gives every launch of a sampled recording a duration, from the timings of similar launches, and a start time.
+//! Gives every launch, copy and memset of a sampled recording a duration, from the timings of similar ones.
 
 use foldhash::{HashMap, HashSet};
-use kerntap_trace::{ThreadId, Timing};
+use kerntap_trace::{Timing, is_communication_kernel};
 
-use super::limits::{MAX_DURATION, MAX_TIME};
+use super::limits::MAX_DURATION;
+use super::shared::Shared;
 use crate::interner::Interner;
 use crate::profile::ErrorBars;
-use crate::profile::timeline::GpuEvent;
-use crate::{KernelId, LaunchDesc, Process};
+use crate::{GpuOpKind, KernelId, LaunchDesc, Process};
 
 /// Around a kernel, a gated pair of events reads this much more than around nothing, besides the kernel's own time.
 /// Fitted to CUPTI's times on sm_90; docs/sampling.md has the method.
@@ -24,6 +24,15 @@ const LOADING_NS: u64 = 100_000;
 /// A GPU context switch to another process and back takes longer than this.
 const INTERRUPTION_NS: u64 = 200_000;
 const MIN_DURATION_NS: u64 = 100;
+/// Starting a copy takes about as long as moving this many bytes. Sizes of the same power of two share their timings,
+/// which are scaled by the size plus this.
+const STARTING_BYTES: f64 = 100_000.0;
+/// Without a gate, the timing of a smaller copy is mostly the host's delay. The copy itself takes at most this long, and
+/// a nanosecond for each byte.
+const SMALL_COPY_BYTES: u64 = 64 << 10;
+const SMALL_COPY_NS: u64 = 2000;
+/// A batch is recorded as one copy for each pair of kinds of memory.
+const MAX_BATCH: usize = 32;
 
 /// An untimed launch is estimated from this many timed launches, the nearest in time.
 const NEAREST: usize = 5;
@@ -85,14 +94,40 @@ struct StepPosition {
     total_ns: u64,
 }
 
-/// Returns how many launches had only timings without a gate to go by. `earlier` has timings from before the first
-/// of the process's launches.
+/// What shares timings with this op, and how many times as long the op takes as those that are kept for them all.
+fn size_class(mut job: GpuOpKind) -> (GpuOpKind, f64) {
+    let (GpuOpKind::Copy { bytes, .. } | GpuOpKind::Memset { bytes }) = &mut job else { return (job, 1.0) };
+    let own = std::mem::replace(bytes, bytes.checked_ilog2().map_or(0, |bits| 1 << bits));
+    let scale = (own as f64 + STARTING_BYTES) / (*bytes as f64 + STARTING_BYTES);
+    (job, scale)
+}
+
+fn scaled(duration: u64, scale: f64) -> u64 {
+    if scale == 1.0 { duration } else { ((duration as f64 * scale).round() as u64).min(MAX_DURATION) }
+}
+
+fn measured_ns(job: GpuOpKind, timing: &Timing, offset: u64) -> u64 {
+    let small_copy = job.bytes().filter(|bytes| *bytes < SMALL_COPY_BYTES && timing.slack_ns > 0);
+    let longest = small_copy.map_or(MAX_DURATION, |bytes| SMALL_COPY_NS + bytes);
+    timing.elapsed_ns.saturating_sub(offset).clamp(MIN_DURATION_NS, longest)
+}
+
+/// One timing covers all the copies of a batch, and is divided among them by their sizes.
+fn share_of_batch(process: &Process, index: usize) -> f64 {
+    let (ops, own) = (&process.ops, &process.ops[index]);
+    let weight = |op| process.work(op).job.bytes().unwrap_or(0) as f64 + STARTING_BYTES;
+    let nearby = &ops[index.saturating_sub(MAX_BATCH)..ops.len().min(index + MAX_BATCH)];
+    weight(own) / nearby.iter().filter(|op| op.call == own.call).map(weight).sum::<f64>()
+}
+
+/// `earlier` has timings from before the first of the process's launches.
 pub fn estimate(
     process: &mut Process,
     timings: &[Timing],
     earlier: &[(LaunchDesc, Timing)],
     relative: impl Fn(u64) -> u64,
-) -> u64 {
+    shared: &mut Shared,
+) {
     let mut baselines: Vec<u64> =
         timings.iter().filter(|timing| timing.time.0 == 0 && timing.slack_ns == 0).map(|t| t.elapsed_ns).collect();
     baselines.sort_unstable();
@@ -101,35 +136,52 @@ pub fn estimate(
     let timings: HashMap<_, _> =
         timings.iter().filter(|timing| timing.time.0 != 0).map(|t| ((t.thread, relative(t.time.0)), t)).collect();
     let mut jobs = Interner::default();
-    let job_of: Vec<u32> = process.works.iter().map(|work| jobs.intern((work.job, work.device()))).collect();
+    let mut classify = |work: &LaunchDesc| {
+        let (job, scale) = size_class(work.job);
+        (jobs.intern((job, work.device())), scale)
+    };
+    let (job_of, scale_of): (Vec<u32>, Vec<f64>) = process.works.iter().map(&mut classify).unzip();
+    // A collective mostly waits for other ranks, so it has its own timing or none. The first releases timed only a few.
+    let is_collective = |id: KernelId| is_communication_kernel(shared.text(shared.kernels[id.0 as usize]).as_bytes());
+    let stands_alone = |work: &LaunchDesc| process.has_sampled_calls && work.kernel().is_some_and(is_collective);
+    let stands_alone: Vec<bool> = process.works.iter().map(stands_alone).collect();
+    // Copies are left out of the positions, as they are when the launches to time are chosen.
+    let advance = |preceding: &mut PrecedingOps, work: &LaunchDesc, job: u32| {
+        if work.kernel().is_some() { preceding.advance(job) } else { *preceding }
+    };
 
     let mut pools: HashMap<PoolKey, Pool> = HashMap::default();
-    for (work, timing) in earlier.iter().filter(|(_, timing)| timing.slack_ns <= LOADING_NS) {
-        let job = jobs.intern((work.job, work.device()));
+    for (work, timing) in
+        earlier.iter().filter(|(work, timing)| timing.slack_ns <= LOADING_NS || work.kernel().is_none())
+    {
+        let (job, scale) = classify(work);
         let own_key = if timing.slack_ns == 0 { PoolKey::SameOp(job) } else { PoolKey::Ungated(job) };
         for pool_key in [own_key, PoolKey::Kernel(work.kernel())] {
             let pool = pools.entry(pool_key).or_default();
             pool.times.push(0);
-            pool.durations.push(timing.elapsed_ns.saturating_sub(offset).clamp(MIN_DURATION_NS, MAX_DURATION));
+            pool.durations.push(scaled(measured_ns(work.job, timing, offset), 1.0 / scale));
             pool.delay_ns = pool.delay_ns.max(timing.slack_ns.min(MAX_DELAY_NS));
         }
     }
     let mut places: HashMap<(u32, PrecedingOps), StepPosition> = HashMap::default();
     let mut own = HashMap::default();
-    let mut seen = HashSet::default();
+    let (mut seen, mut first_launches) = (HashSet::default(), HashSet::default());
     let mut last_jobs: HashMap<_, PrecedingOps> = HashMap::default();
     for (index, op) in process.ops.iter().enumerate() {
-        let Some(thread) = sampled_thread(process, op) else { continue };
-        let (job, kernel) = (job_of[op.work as usize], process.work(op).kernel());
-        let previous = last_jobs.entry(thread).or_default().advance(job);
+        let Some(thread) = process.sampled_thread(op) else { continue };
+        let (work, job) = (process.work(op), job_of[op.work as usize]);
+        let (kernel, previous) = (work.kernel(), advance(last_jobs.entry(thread).or_default(), work, job));
         let place = places.entry((op.work, previous)).or_default();
         place.launches += 1;
-        let is_first = place.launches == 1 && seen.insert(kernel);
-        let Some(&&Timing { elapsed_ns, slack_ns, .. }) = timings.get(&(thread, op.start)) else { continue };
+        let is_first = place.launches == 1 && kernel.is_some() && seen.insert(kernel);
+        let returned = process.call(op).and_then(|call| process.call_span(call)).map_or(op.start, |call| call.end);
+        let Some(&timing @ &Timing { elapsed_ns, slack_ns, .. }) = timings.get(&(thread, returned)) else { continue };
         if is_first && slack_ns > LOADING_NS.max(elapsed_ns / 4) {
+            first_launches.insert(index);
             continue;
         }
-        let duration = elapsed_ns.saturating_sub(offset).clamp(MIN_DURATION_NS, MAX_DURATION);
+        let duration = measured_ns(work.job, timing, offset);
+        let duration = if kernel.is_none() { scaled(duration, share_of_batch(process, index)) } else { duration };
         let gated = [
             PoolKey::StepPosition(op.work, previous),
             PoolKey::After(job, previous),
@@ -140,10 +192,10 @@ pub fn estimate(
         for pool_key in if slack_ns == 0 { &gated[..] } else { &ungated } {
             let pool = pools.entry(*pool_key).or_default();
             pool.times.push(op.start);
-            pool.durations.push(duration);
+            pool.durations.push(scaled(duration, 1.0 / scale_of[op.work as usize]));
             pool.delay_ns = pool.delay_ns.max(if is_first { slack_ns } else { slack_ns.min(MAX_DELAY_NS) });
         }
-        if slack_ns == 0 {
+        if slack_ns == 0 || stands_alone[op.work as usize] || work.job.is_pageable() {
             place.timed += 1;
             own.insert(index, duration);
         }
@@ -158,38 +210,44 @@ pub fn estimate(
         let agree = || pools.get(&after).is_some_and(|pool| are_alike(&pool.durations));
         let is_thin = place.timed < ENOUGH_TIMINGS && *agreeing.entry(after).or_insert_with(agree);
         let pool_keys = [here, after, PoolKey::SameOp(job), PoolKey::Ungated(job), PoolKey::Kernel(kernel)];
-        place.pool_key = pool_keys.into_iter().skip(is_thin.into()).find(|pool_key| pools.contains_key(pool_key));
+        // A copy has no kernel, and the times of other copies say nothing about it.
+        let is_usable = |pool_key: &PoolKey| *pool_key != PoolKey::Kernel(None) && pools.contains_key(pool_key);
+        place.pool_key = pool_keys.into_iter().skip(is_thin.into()).find(is_usable);
         if let Some(pool) = place.pool_key.and_then(|key| pools.get_mut(&key)) {
             pool.add_user();
         }
     }
 
     last_jobs.clear();
-    let mut free_at = HashMap::default();
     for index in 0..process.ops.len() {
         let op = process.ops[index];
-        let Some(thread) = sampled_thread(process, &op) else { continue };
-        let place = places.get_mut(&(op.work, last_jobs.entry(thread).or_default().advance(job_of[op.work as usize])));
-        let duration = place.and_then(|place| {
-            let near = pools[&place.pool_key?].near(op.start, &mut place.nearest);
-            let duration = own.get(&index).copied().unwrap_or(near);
+        let Some(thread) = process.sampled_thread(&op) else { continue };
+        let work = op.work as usize;
+        let previous = advance(last_jobs.entry(thread).or_default(), &process.works[work], job_of[work]);
+        let duration = places.get_mut(&(op.work, previous)).and_then(|place| {
+            let near = scaled(pools[&place.pool_key?].near(op.start, &mut place.nearest), scale_of[work]);
+            let duration = own.get(&index).copied().or((!stands_alone[work]).then_some(near))?;
             place.total_ns = place.total_ns.saturating_add(duration);
             Some(duration)
         });
-        // Each launch starts when it is made, or when its stream is free. Waits between streams are not known.
-        let free_at: &mut u64 = free_at.entry(process.work(&op).place).or_default();
-        let start = { op.start }.max(*free_at);
-        *free_at = (start + duration.unwrap_or(0)).min(MAX_TIME as u64);
-        let duration = duration.map_or(op.duration, |duration| process.long_durations.pack(duration));
-        process.ops[index] = GpuEvent { start, duration, ..op };
+        match duration {
+            Some(duration) => process.ops[index].duration = process.long_durations.pack(duration),
+            // A first launch that loaded its code has no time either, and is in the warm-up.
+            None if stands_alone[work] && !first_launches.contains(&index) => {
+                shared.findings.untimed_collectives += 1;
+                process.untimed_collectives.insert(op.work);
+            }
+            None => {}
+        }
     }
-    process.ops.sort_unstable_by_key(|op| (op.start, op.call));
     add_error_bars(process, &places, &pools);
-    places
-        .values()
-        .filter(|place| matches!(place.pool_key, Some(PoolKey::Ungated(_))) && place.launches > 1)
-        .map(|p| p.launches)
-        .sum()
+    // Copies that may block never have a gate, and are mostly long enough not to need one.
+    let ungated = places.iter().filter(|((work, _), place)| {
+        matches!(place.pool_key, Some(PoolKey::Ungated(_)))
+            && place.launches > 1
+            && process.works[*work as usize].kernel().is_some()
+    });
+    shared.findings.ungated += ungated.map(|(_, place)| place.launches).sum::<u64>();
 }
 
 /// A timing may hold another process's turn on the GPU. That shows as a single one far above its job's usual time.
@@ -221,10 +279,6 @@ fn leave_out_interruptions(pools: &mut HashMap<PoolKey, Pool>, job_of: &[u32]) {
         (pool.times, pool.durations) = timings.filter(|timing| !interrupted.contains(timing)).unzip();
     }
     pools.retain(|_, pool| !pool.times.is_empty());
-}
-
-fn sampled_thread(process: &Process, op: &GpuEvent) -> Option<ThreadId> {
-    Some(process.caller(process.call(op)?)).filter(|caller| caller.is_sampled).map(|caller| caller.thread)
 }
 
 fn add_error_bars(

@@ -34,6 +34,8 @@ pub struct Findings {
     pub clock_offsets: Vec<(u32, i64)>,
     /// Sampled launches that had only timings without a gate to go by.
     pub ungated: u64,
+    /// Sample mode did not time them, and no other call's time can stand in.
+    pub untimed_collectives: u64,
     pub unlisted: f64,
     pub opened: bool,
     pub has_work: bool,
@@ -105,6 +107,14 @@ impl Health {
                 findings.ungated
             );
             notes.push(Note::new(NoteId::Ungated, message));
+        }
+        if findings.untimed_collectives > 0 {
+            let message = format!(
+                "{} collectives were not timed, to keep the cost of sampling low: their kernels' totals lack them, and \
+                 their steps are not among the steady ones",
+                findings.untimed_collectives
+            );
+            notes.push(Note::new(NoteId::UntimedCollectives, message));
         }
         if findings.unlisted > 0.0 {
             let message = format!(

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod booking;
+mod call_inference;
 mod call_sites;
 mod code_loading;
 mod counters;
@@ -25,8 +26,10 @@ mod range_names;
 mod ranges;
 mod recent;
 mod replays;
+mod sampled_calls;
 mod shapes;
 mod shared;
+mod simulate;
 mod site_inference;
 mod unclosed_ranges;
 mod unfinished;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use kerntap_trace::{self as trace, Mode, Nanos, Record, TextId, ThreadId, Timing, Window, WorkId, variables};
+use kerntap_trace::{
+    self as trace, CallEffect, Mode, Nanos, Record, TextId, ThreadId, Timing, Window, WorkId, variables,
+};
 
 use super::attribute::{Gathered, OwnerLayers, attribute};
 use super::call_sites::{CallSite, CallSiteResolver};
@@ -21,7 +23,9 @@ use super::order::sort_nearly_sorted;
 use super::progress::ProgressLoader;
 use super::ranges::RangeBuilder;
 use super::replays::{self, InGraph};
+use super::sampled_calls::SampledCalls;
 use super::shared::{Shared, UNKNOWN, readable};
+use super::simulate::simulate;
 use super::site_inference::SiteInference;
 use super::unclosed_ranges::Context;
 use super::{code_loading, gpu_times, liveness, unfinished, unlisted};
@@ -29,13 +33,16 @@ use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
 use crate::profile::ranges::Label;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
-use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency};
+use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Tally};
 
 /// Sampled launches have no correlation ids from CUPTI. They are numbered from here, above any that were traced before.
 const FIRST_SAMPLED: u32 = 1 << 31;
 /// Their calls have no names in the trace either. These are for a kernel and for a graph.
 const SAMPLED_CALLS: [(TextId, &str); 2] =
     [(TextId(u32::MAX), "cuLaunchKernel"), (TextId(u32::MAX - 1), "cuGraphLaunch")];
+
+/// The rows of a batched copy have the same end, so hardly any call of another thread comes between them.
+const MAX_CALLS_IN_BATCH: usize = 16;
 
 #[derive(Default)]
 pub struct ProcessLoader {
@@ -58,7 +65,9 @@ pub struct ProcessLoader {
     last_time: u64,
     /// When each window opened, and when it closed.
     windows: Vec<(u64, Option<u64>)>,
+    /// How many sampled launches and calls have been numbered.
     launches: u32,
+    sampled_calls: SampledCalls,
     site_inference: SiteInference,
     timings: Vec<Timing>,
     /// Those of launches that are not loaded, each with what it timed.
@@ -161,6 +170,17 @@ impl ProcessLoader {
             Record::Calls(calls) => calls.into_iter().for_each(|call| self.add_call(call)),
             Record::Activities(rows) => rows.into_iter().for_each(|row| self.add_activity(row, shared)),
             Record::Launches(rows) => rows.into_iter().for_each(|row| self.add_launch(row, shared)),
+            Record::SamplesCalls(_) => self.process.has_sampled_calls = true,
+            Record::SampledFunction(function) => {
+                let name = shared.name(readable(function.name.as_bytes()));
+                self.texts.insert(TextId(function.id), name);
+                self.sampled_calls.define(&function, name);
+            }
+            Record::SampledCalls(rows) => {
+                self.add_sampled_calls(Nanos(u64::MAX), shared);
+                self.sampled_calls.add(rows);
+            }
+            Record::UnlistedCalls(sums) => sums.into_iter().for_each(|sum| self.sampled_calls.add_unlisted(sum)),
             Record::Timings(timings) => self.timings.extend(timings),
             Record::Unlisted(counts) => {
                 for (id, count) in counts {
@@ -231,8 +251,14 @@ impl ProcessLoader {
 
     /// Takes only the call site from a sampled launch that is not loaded. It must come before those that are.
     pub fn learn_site(&mut self, launch: &trace::Launch, shared: &mut Shared) {
+        self.sampled_calls.learn_exemplars_before(launch.time, &mut self.call_sites);
         let work = self.work(launch.work, shared);
         self.sampled_site(launch, work);
+    }
+
+    /// Takes the sampled calls that lie among the launches which [`Self::learn_site`] is about to get.
+    pub fn add_exemplar_calls(&mut self, calls: impl Iterator<Item = trace::SampledCall>) {
+        self.sampled_calls.exemplars.extend(calls);
     }
 
     /// Takes a timing of a sampled launch that is not loaded.
@@ -343,17 +369,50 @@ impl ProcessLoader {
     #[inline]
     fn sampled_site(&mut self, &trace::Launch { thread, origin, .. }: &trace::Launch, work: u32) -> CallSite {
         let kernel = self.works[work as usize].kernel().map_or(u32::MAX, |kernel| kernel.0);
-        match self.call_sites.of_sampled(thread, origin) {
+        let call_site = match self.call_sites.of_sampled(thread, origin) {
             Some(call_site) => {
                 self.site_inference.learn(thread, kernel, call_site);
                 call_site
             }
             None => self.site_inference.infer(thread, kernel),
+        };
+        self.sampled_calls.inference.saw_launch(thread, kernel, call_site);
+        call_site
+    }
+
+    /// Adds the sampled calls that had returned by this time.
+    #[inline]
+    fn add_sampled_calls(&mut self, time: Nanos, shared: &mut Shared) {
+        while let Some((call, function)) = self.sampled_calls.next_before(time) {
+            if function.effect != CallEffect::BatchedTransfer {
+                let call_site = self.sampled_calls.call_site(&call, function, &mut self.call_sites);
+                let caller = self.callers.intern((TextId(call.function), call.thread, call_site));
+                let (duration, correlation) = (self.duration(call.start, call.end), FIRST_SAMPLED | self.launches);
+                self.launches = self.launches.wrapping_add(1);
+                self.saw(call.end.0);
+                self.process.calls.push(Call { start: call.start.0, duration, caller, correlation });
+            }
+            if function.effect.has_work() {
+                let is_own = |own: &&Call| self.callers[own.caller as usize].1 == call.thread;
+                let Some(&own) = self.process.calls.iter().rev().take(MAX_CALLS_IN_BATCH).find(is_own) else {
+                    continue;
+                };
+                let work = self.work(WorkId(call.target), shared);
+                let work = self.works.intern(LaunchDesc { estimated: true, ..self.works[work as usize] });
+                let work = self.node_works.intern((work, None, InGraph::No));
+                self.process.ops.push(GpuEvent {
+                    start: own.start,
+                    duration: Packed::UNKNOWN,
+                    work,
+                    call: own.correlation,
+                });
+            }
         }
     }
 
     fn add_launch(&mut self, launch: trace::Launch, shared: &mut Shared) {
         let trace::Launch { thread, time: Nanos(start), .. } = launch;
+        self.add_sampled_calls(launch.time, shared);
         let work = self.work(launch.work, shared);
         let is_graph = self.graphs.contains_key(&work);
         let (name, _) = SAMPLED_CALLS[usize::from(is_graph)];
@@ -401,6 +460,7 @@ impl ProcessLoader {
     /// `origin` is the start of the recording on this process's clock.
     pub fn finish(mut self, origin: i128, usages: &[trace::DeviceUsage], shared: &mut Shared) -> Process {
         let relative = |time: u64| (i128::from(time) - origin).clamp(0, MAX_TIME) as u64;
+        self.add_sampled_calls(Nanos(u64::MAX), shared);
         let (rank, start) = (self.rank(), self.start());
         sort_nearly_sorted(&mut self.process.calls, |call| (call.correlation, call.start));
         let lacking_times = |findings: &Findings| {
@@ -423,7 +483,9 @@ impl ProcessLoader {
             shared.findings.clock_offsets.push((self.identity.as_ref().map_or(0, |identity| identity.pid), offset));
         }
         shared.findings.misplaced += join(&mut process.ops, &process.calls, self.last_time.max(start));
-        if process.is_resolved {
+        // Sampled calls are numbered as they return. The records of a fault or a stall refer to them in that order.
+        let is_in_return_order = process.has_sampled_calls && !self.progress.has_trouble();
+        if process.is_resolved || is_in_return_order && !process.calls.is_sorted_by_key(|call| call.start) {
             order_by_start(&mut process.ops, &mut process.calls);
         }
         // nvprof's files are left as they are, so that `kerntap nvprof -i` prints the durations that nvprof prints.
@@ -483,6 +545,10 @@ impl ProcessLoader {
             .iter()
             .map(|(work, count)| (LaunchDesc { estimated: true, ..self.works[*work as usize] }, *count));
         let unlisted: Vec<_> = unlisted.collect();
+        for (work, count) in self.unlisted.iter().filter(|(work, _)| self.works[**work as usize].kernel().is_some()) {
+            let (_, name) = SAMPLED_CALLS[usize::from(self.graphs.contains_key(work))];
+            self.sampled_calls.count_unlisted(shared.name(name), Tally::default().repeated(*count));
+        }
         let node_works = self.node_works.iter().map(|(work, node, _)| (*work, *node)).collect();
         let (call_sites, identity) = (self.call_sites, self.identity.unwrap_or_default());
         let layers = OwnerLayers::new(&call_sites, shared);
@@ -505,13 +571,17 @@ impl ProcessLoader {
         if has_whole_graphs {
             replays::add_error_bars(&mut process);
         }
+        let host_facts = self.sampled_calls.finish(&mut process, relative);
         if self.launches > 0 {
-            shared.findings.ungated += estimate(&mut process, &self.timings, &self.earlier_timings, relative);
+            estimate(&mut process, &self.timings, &self.earlier_timings, relative, shared);
+            simulate(&mut process, &host_facts);
         }
         if !unlisted.is_empty() {
             shared.findings.unlisted += unlisted.iter().map(|(_, count)| *count as f64).sum::<f64>();
             unlisted::share_out(&mut process, unlisted.into_iter());
         }
+
+        host_facts.lengthen_slow_launches(&mut process);
 
         shared.findings.opened |= !process.windows.is_empty();
         shared.findings.has_work |= !process.ops.is_empty();

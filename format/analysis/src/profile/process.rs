@@ -21,8 +21,10 @@ pub struct Process {
     pub(crate) start_unix_ns: Option<u64>,
     /// It wrote its end record.
     pub complete: bool,
-    /// For all or a part of its time it had no CUPTI, so that only launches were seen, and a few of them timed.
+    /// For all or a part of its time it had no CUPTI, so that only a few of its launches were timed.
     pub is_sampled: bool,
+    /// Sample mode recorded its other calls too, which the first releases did not.
+    pub(crate) has_sampled_calls: bool,
     /// One entry for each GPU on which it allocated, by ordinal. Empty if memory was not recorded.
     pub memory: Vec<GpuMemory>,
     /// How it ended, if it had the chance to say so.
@@ -46,6 +48,10 @@ pub struct Process {
     pub(crate) error_bars: Vec<ErrorBars>,
     /// Executions of works that are not among `ops`, and lie in no step.
     pub(crate) unlisted: Vec<(u32, Tally)>,
+    /// The works that are collectives, and have executions that sample mode did not time.
+    pub(crate) untimed_collectives: foldhash::HashSet<u32>,
+    /// Calls that are not among `calls`.
+    pub(crate) unlisted_calls: Vec<(NameId, Tally)>,
     /// In the order in which they were entered.
     pub(crate) calls: Vec<Call>,
     pub(crate) callers: Vec<Caller>,
@@ -91,6 +97,11 @@ impl Process {
     /// False for a helper that only initialized CUDA.
     pub fn has_gpu_work(&self) -> bool {
         !self.ops.is_empty() || !self.unlisted.is_empty()
+    }
+
+    /// It was sampled by a release that saw no copy, synchronization or allocation.
+    pub fn has_only_launches(&self) -> bool {
+        self.is_sampled && !self.has_sampled_calls
     }
 
     /// False for a long sampled recording, and for one that was paused, as the program then ran steps that it lacks.
@@ -142,6 +153,13 @@ impl Process {
     #[inline]
     pub(crate) fn was_seen(&self, call: &Call) -> bool {
         !self.caller(call).is_sampled && self.was_made(call)
+    }
+
+    /// The thread that launched the op, if sample mode recorded it.
+    #[inline]
+    pub(crate) fn sampled_thread(&self, op: &GpuEvent) -> Option<ThreadId> {
+        let caller = self.caller(self.call(op)?);
+        (caller.is_sampled || caller.class == Some(ApiClass::Copy) && self.work(op).estimated).then_some(caller.thread)
     }
 
     /// Adds error bars to the tally if this launch's times are estimates.

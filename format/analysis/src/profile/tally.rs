@@ -36,6 +36,10 @@ impl Tally {
         }
     }
 
+    pub(crate) fn of_sum(count: u64, total: u64, min: u64, max: u64) -> Self {
+        Self { count, timed: count, total, min, max, error: None }
+    }
+
     /// `error` is the error per nanosecond of the total.
     pub(crate) fn with_error_bars(self, error: ErrorBars) -> Self {
         Self { error: (self.count > 0).then(|| error.scaled(self.total as f64)), ..self }

@@ -142,6 +142,11 @@ impl<'a> Selection<'a> {
         self.parts.iter().any(|part| part.process.is_sampled)
     }
 
+    /// Whether any process [has only launches](crate::Process::has_only_launches).
+    pub fn has_only_launches(&self) -> bool {
+        self.parts.iter().any(|part| part.process.has_only_launches())
+    }
+
     /// How many steps are selected, in all processes.
     pub fn step_count(&self) -> usize {
         self.parts.iter().map(|part| part.step_numbers().count()).sum()

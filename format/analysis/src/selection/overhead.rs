@@ -19,7 +19,7 @@ pub fn overhead_ns(steady: &Selection, steps: u64, split: Split) -> u64 {
     for part @ Part { process, .. } in &steady.parts {
         for (op, call) in part.ops().filter_map(|op| Some((op, process.call(op)?))) {
             let awaited = process.call_span(call).filter(|call| op.start < call.end + AWAITED_WITHIN_NS);
-            if process.caller(call).is_sampled {
+            if process.sampled_thread(op).is_some() {
                 on_host += awaited.map_or(0, |_| SAMPLED_LAUNCH_COST_NS);
                 on_gpu += process.span(op).map_or(0, |span| span.duration() / SAMPLED_WORK_PER_COST);
                 continue;

@@ -12,8 +12,18 @@ pub struct ApiStats {
 pub fn api(selection: &Selection) -> Vec<ApiStats> {
     let mut tallies: HashMap<NameId, Tally> = HashMap::default();
     for part in &selection.parts {
-        for call in part.calls().filter(|call| part.process.was_seen(call)) {
-            tallies.entry(part.process.caller(call).name).or_default().add(part.process.call_span(call));
+        let process = part.process;
+        for call in
+            part.calls().filter(|call| process.was_seen(call) || process.has_sampled_calls && process.was_made(call))
+        {
+            // Of a sampled launch, only the end is known.
+            let span = process.call_span(call).filter(|_| process.was_seen(call));
+            tallies.entry(process.caller(call).name).or_default().add(span);
+        }
+        if process.has_sampled_calls && !part.is_narrowed() {
+            for (name, tally) in &process.unlisted_calls {
+                tallies.entry(*name).or_default().merge(*tally);
+            }
         }
     }
     let mut stats: Vec<_> = tallies.into_iter().map(|(name, tally)| ApiStats { name, tally }).collect();

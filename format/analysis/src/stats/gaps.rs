@@ -42,7 +42,7 @@ pub fn gaps(selection: &Selection) -> Vec<GapStats> {
     let mut totals: HashMap<_, (u64, u64)> = HashMap::default();
     each_gap(selection, |process, work, blames| {
         // Without copies and synchronization, what looks idle in a sampled recording need not be.
-        if work.estimated && process.is_sampled {
+        if work.estimated && process.has_only_launches() {
             return;
         }
         for (index, blame) in blames.iter().enumerate() {

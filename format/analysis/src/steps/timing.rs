@@ -47,9 +47,13 @@ impl Steps {
     /// `ends` has 0 for a step in which nothing is timed.
     fn mark_untimed(&mut self, process: &Process, ends: &[u64]) {
         let (mut untimed, mut next) = (foldhash::HashMap::<usize, u32>::default(), 0);
+        let mut lacks_collective = foldhash::HashSet::default();
         for op in process.ops.iter().filter(|op| process.span(op).is_none()) {
             if let Some(step) = self.find(op.call, &mut next) {
                 *untimed.entry(step).or_default() += 1;
+                if process.untimed_collectives.contains(&{ op.work }) {
+                    lacks_collective.insert(step);
+                }
             }
         }
         let mut launches = vec![0u32; if untimed.is_empty() { 0 } else { self.len() }];
@@ -62,8 +66,9 @@ impl Steps {
         }
         for (step, end) in ends.iter().enumerate() {
             let lacks_many = || untimed.get(&step).is_some_and(|count| *count > launches[step] / UNTIMED_ONE_IN);
-            // Sample mode has no times for some launches by design, such as collectives.
-            let is_untimed = *end == 0 || !process.is_sampled && lacks_many();
+            // Sample mode has no times for some launches by design. Without a collective's, the step's are wrong.
+            let is_untimed =
+                *end == 0 || if process.is_sampled { lacks_collective.contains(&step) } else { lacks_many() };
             if is_untimed && !process.counters.disturbances.has_launch_among(self.calls(step)) {
                 self.phases[step] = Phase::Untimed;
             }

@@ -22,9 +22,11 @@ pub type Progress<'a> = &'a dyn Fn() -> io::Result<()>;
 pub fn notes(selection: &Selection) -> Vec<Note> {
     let mut notes = views::notes(selection);
     if selection.is_sampled() {
-        let message = "this recording was sampled: each kernel's start and duration are estimates, and are marked \
-                       `estimated`; copies and other calls are missing\n\
-                       try: recording with --mode trace, for a measured timeline";
+        let missing = if selection.has_only_launches() { "; copies and other calls are missing" } else { "" };
+        let message = format!(
+            "this recording was sampled: each start and duration on the GPU is an estimate, and is marked \
+             `estimated`{missing}\ntry: recording with --mode trace, for a measured timeline"
+        );
         notes.push(Note::new(NoteId::EstimatedTimeline, message));
     }
     notes

@@ -44,7 +44,7 @@ pub fn host(all: &Selection, texts: &mut Texts) -> Value {
             totals.busy_ns.zip(totals.span_ns).map(|(busy, span)| busy as f64 / span as f64)
         }
     };
-    if shown.is_sampled() || !busy_share.is_some_and(|share| share < HOST_BOUND_BUSY_SHARE) {
+    if shown.has_only_launches() || !busy_share.is_some_and(|share| share < HOST_BOUND_BUSY_SHARE) {
         return Value::Null;
     }
     let Table { columns, rows } = views::host::on_screen(shown, steps.unwrap_or(1) as u64);

@@ -143,7 +143,7 @@ fn tables(figures: &Figures, rows: usize, width: usize) -> Vec<Vec<Line>> {
     let steps = steps.unwrap_or(1) as u64;
     let remark = |text: &str| vec![(Emphasis::Plain, String::new()), (Emphasis::Plain, text.to_owned())];
     let host = match () {
-        () if shown.is_sampled() => remark("Host lines are unknown in sample mode."),
+        () if shown.has_only_launches() => remark("Host lines are unknown, as only launches were recorded."),
         () if !stats::has_host_times(shown) => remark("Host lines are unknown, as no CUDA calls were recorded."),
         () => table_lines(host::on_screen(shown, steps), rows, width),
     };

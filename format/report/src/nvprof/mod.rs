@@ -37,10 +37,8 @@ pub fn write(selection: &Selection, options: Options, out: &mut dyn Write) -> io
             writeln!(out, "{prefix}Profiling application: {}", inert(&process.command.join(" ")))?;
         }
         if process.is_sampled {
-            writeln!(
-                out,
-                "{prefix}Warning: GPU times are estimates from a few launches, and no copy or call was seen."
-            )?;
+            let missing = if process.has_only_launches() { ", and no copy or call was seen" } else { "" };
+            writeln!(out, "{prefix}Warning: GPU times are estimates from a few launches{missing}.")?;
         }
         writeln!(out, "{prefix}Profiling result:")?;
         let page =

@@ -78,7 +78,8 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         (0, disturbed) => format!("without {disturbed} disturbed"),
         (warm_up, disturbed) => format!("without {} warm-up, {disturbed} disturbed", count(warm_up as u64)),
     };
-    let (about, idle) = if step.process.is_sampled { ("~", "idle or copying") } else { ("", "idle") };
+    let about = if step.process.is_sampled { "~" } else { "" };
+    let idle = if step.process.has_only_launches() { "idle or copying" } else { "idle" };
     let kinds = all.step_kinds();
     if kinds.len() > 1 {
         write_kinds(all, &kinds, about, page)?;
@@ -112,7 +113,8 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         page.paragraph(&format!("{steady} steady steps, {warm_up}. The tables are for one step."))?;
     }
     if step.untimed > 0 {
-        remarks.push(format!("The GPU reported no times for {} of the steps.", count(step.untimed as u64)));
+        let who = if step.process.is_sampled { "Sample mode has" } else { "The GPU reported" };
+        remarks.push(format!("{who} no times for {} of the steps.", count(step.untimed as u64)));
     }
     if all.filter.narrows_work() {
         remarks.push("Compute and copies are those that pass the filter.".to_owned());

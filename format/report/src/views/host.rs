@@ -105,9 +105,9 @@ fn fold(profile: &Profile, times: BTreeMap<HostSite, u64>) -> Vec<Folded> {
 
 pub fn note(selection: &Selection) -> Option<Note> {
     let command = command_line(&selection.profile.command);
-    if selection.is_sampled() {
+    if selection.has_only_launches() {
         let message = format!(
-            "sample mode sees only launches, so the GPU's idle time is unknown, and time in a synchronization or a \
+            "this sampled recording has only launches, so the GPU's idle time is unknown, and time in a synchronization or a \
              copy cannot be told from other host time\ntry: kerntap --mode trace {command}"
         );
         return Some(Note::new(NoteId::NeedsTrace, message));

@@ -37,7 +37,7 @@ use std::io::{self, Write};
 
 use kerntap_analysis::{Note, NoteId, Selection};
 
-use self::needs_trace::timeline_note;
+use self::needs_trace::{calls_note, timeline_note};
 use crate::render::page::Page;
 use crate::table::MakeTable;
 
@@ -72,7 +72,7 @@ pub static VIEWS: &[View] = &[
     View { note: lines::note, ..view("lines", "GPU time by Python line", lines::table) },
     View { note: ops::note, ..view("ops", "Shapes, FLOPs and rates of PyTorch ops; needs --shapes", ops::table) },
     View { note: steps::note, ..view("steps", "Compute, communication, copies and idle in each step", steps::table) },
-    View { note: timeline_note, ..view("gaps", "Idle time by cause and line", gaps::table) },
+    View { note: calls_note, ..view("gaps", "Idle time by cause and line", gaps::table) },
     View { note: host::note, ..view("host", "Host time by layer and line, and the GPU's wait for it", host::table) },
     View {
         note: memory::note,
@@ -85,7 +85,7 @@ pub static VIEWS: &[View] = &[
         text: Some(advice::text),
         ..view("advice", "What to change, by the time that it would save", advice::table)
     },
-    View { note: timeline_note, ..view("api", "Host time by CUDA call", api::table) },
+    View { note: calls_note, ..view("api", "Host time by CUDA call", api::table) },
     view("ranges", "GPU time by NVTX range", ranges::table),
     View {
         note: stalls::note,

@@ -40,7 +40,7 @@ pub fn note(selection: &Selection) -> Option<Note> {
                   try: kerntap in front of torchrun, or of each rank's command under srun or mpirun; then report all the traces together"
         }
         _ if ranks.iter().any(|rank| rank.wait_ns.is_some()) => return None,
-        _ if selection.is_sampled() => return super::needs_trace::timeline_note(selection),
+        _ if selection.has_only_launches() => return super::needs_trace::calls_note(selection),
         _ => {
             "waiting is not known, as no collective was found in two ranks at the same time\n\
               try: the traces of one run, recorded over the same steps"

@@ -17,7 +17,7 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
         compute_ns "Compute" => Cell::nanos(step.split.map(|split| split.compute_ns)),
         error_percent "Error" => Cell::error(step.error_percent),
         comm_ns "Communication" => Cell::nanos(step.split.map(|split| split.comm_ns)),
-        copy_ns "Copies" => Cell::nanos(step.split.filter(|_| !step.process.is_sampled).map(|split| split.copy_ns)),
+        copy_ns "Copies" => Cell::nanos(step.split.filter(|_| !step.process.has_only_launches()).map(|split| split.copy_ns)),
         idle_ns "Idle" => Cell::nanos(step.split.map(|split| split.idle_ns)),
         kernels "Kernels" => Cell::Count(step.kernels),
         kind "Kind" => Cell::Text(step.kind.into()),

@@ -31,7 +31,7 @@ pub fn step(selection: &Selection) -> Option<Value> {
         "steps": step.steps, "steady": step.steady, "warm_up": step.warm_up, "disturbed": step.disturbed,
         "wall_ns": split.map(|split| split.wall_ns), "mean_wall_ns": step.mean_wall_ns,
         "compute_ns": split.map(|split| split.compute_ns), "comm_ns": split.map(|split| split.comm_ns),
-        "copy_ns": split.filter(|_| !step.process.is_sampled).map(|split| split.copy_ns), "idle_ns": split.map(|split| split.idle_ns),
+        "copy_ns": split.filter(|_| !step.process.has_only_launches()).map(|split| split.copy_ns), "idle_ns": split.map(|split| split.idle_ns),
         "tensor_percent": step.tensor_percent, "overhead_ns": step.overhead_ns,
         "error_percent": Cell::error(step.error_percent), "kind": step.kind,
     }))

@@ -12,8 +12,8 @@ const WAITING_FILES: [&str; 7] =
     ["/selectors.py", "/threading.py", "/queue.py", "/socket.py", "/asyncio/", "/multiprocessing/", "/zmq/"];
 
 pub fn check(facts: &Facts) -> Option<Proposal> {
-    // Without a sampled stack, sample mode cannot tell the program's work from a copy that it did not see.
-    let is_seen = |call: &HostCall| call.before.is_sampled || !facts.part.process.is_sampled;
+    // Without a sampled stack, the program's work cannot be told from a copy that was not recorded.
+    let is_seen = |call: &HostCall| call.before.is_sampled || !facts.part.process.has_only_launches();
     let time = |call: &HostCall| if is_seen(call) { call.before.of(Activity::OwnCode) } else { 0.0 };
     let cost = Some(facts.silence_cost(time)).filter(|cost| facts.percent(cost.ns) >= MIN_PERCENT)?;
     let is_movable = |call: &HostCall| {

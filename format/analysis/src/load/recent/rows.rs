@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::{HashMap, HashSet};
 use kerntap_trace::{
-    Activity, Call, Correlation, Launch, Launched, Nanos, Origin, RangeEvent, Record, Sample, TextId, ThreadId, Timing,
-    WorkId,
+    Activity, Call, Correlation, Launch, Launched, Nanos, Origin, RangeEvent, Record, Sample, SampledCall, TextId,
+    ThreadId, Timing, WorkId,
 };
 
 /// The longest burst of launches with stacks that sample mode makes.
@@ -19,6 +19,7 @@ pub struct Rows {
     launched: VecDeque<Launched>,
     activities: VecDeque<Activity>,
     launches: VecDeque<Launch>,
+    sampled_calls: VecDeque<SampledCall>,
     ranges: VecDeque<RangeEvent>,
     samples: VecDeque<Sample>,
     timings: HashMap<(ThreadId, Nanos), Timing>,
@@ -27,6 +28,7 @@ pub struct Rows {
     /// Sample mode reads stacks and times kernels only now and then, so the latest of both outlive the cut. A launch
     /// without a stack marks the end of each burst.
     pub exemplars: VecDeque<Launch>,
+    pub exemplar_calls: VecDeque<SampledCall>,
     pub earlier_timings: BTreeMap<WorkId, VecDeque<Timing>>,
     /// `None` while no row has been dropped.
     pub cut_at: Option<Nanos>,
@@ -64,6 +66,7 @@ impl Rows {
                 self.last_work = self.last_work.max(rows.iter().map(|row| row.time).max());
                 self.launches.extend(rows);
             }
+            Record::SampledCalls(rows) => self.sampled_calls.extend(rows),
             Record::Ranges(rows) => self.ranges.extend(rows),
             Record::Samples(rows) => self.samples.extend(rows),
             Record::Timings(rows) => {
@@ -90,7 +93,7 @@ impl Rows {
     }
 
     pub fn exceeds(&self, limit: usize) -> bool {
-        self.launches.len().max(self.samples.len()).max(self.timings.len()) > limit
+        self.launches.len().max(self.samples.len()).max(self.timings.len()).max(self.sampled_calls.len() / 2) > limit
     }
 
     /// Keeps about `limit` launches. A launch may have further calls and a range around it.
@@ -103,6 +106,7 @@ impl Rows {
             oldest_kept(&self.calls, 2 * limit).map(|call| call.start),
             oldest_kept(&self.activities, limit).and_then(launch_time),
             oldest_kept(&self.launches, limit).map(|launch| launch.time),
+            oldest_kept(&self.sampled_calls, 2 * limit).map(|call| call.end),
             oldest_kept(&self.ranges, 2 * limit).map(|event| event.time),
         ];
         if let Some(time) = cuts.into_iter().flatten().max() {
@@ -113,10 +117,13 @@ impl Rows {
         keep_last(&mut self.launched, 4 * limit);
         keep_last(&mut self.activities, 2 * limit);
         keep_last(&mut self.launches, limit);
+        keep_last(&mut self.sampled_calls, 2 * limit);
         keep_last(&mut self.ranges, 4 * limit);
         keep_last(&mut self.samples, limit);
         if self.timings.len() > limit {
-            let listed: HashSet<_> = self.launches.iter().map(|launch| (launch.thread, launch.time)).collect();
+            let calls = self.sampled_calls.iter().map(|call| (call.thread, call.end));
+            let listed: HashSet<_> =
+                self.launches.iter().map(|launch| (launch.thread, launch.time)).chain(calls).collect();
             self.timings.retain(|key, _| listed.contains(key));
         }
     }
@@ -152,6 +159,25 @@ impl Rows {
             false
         });
         keep_last(&mut self.exemplars, MAX_EXEMPLARS);
+        // A long call has a stack outside a burst too, but the launches that came before it are not kept.
+        let burst_end = self.exemplars.back().map(|launch| launch.time);
+        let is_in_burst = self.exemplars.back().is_some_and(has_stack);
+        self.sampled_calls.retain(|call| {
+            if call.end >= time {
+                return true;
+            }
+            if call.origin != Origin::default() && (is_in_burst || Some(call.end) <= burst_end) {
+                self.exemplar_calls.push_back(*call);
+            }
+            // The row of a slow launch has the launch's timing, and no target.
+            if let Some(timing) = self.timings.get(&(call.thread, call.end)).filter(|_| call.target != 0) {
+                let earlier = self.earlier_timings.entry(WorkId(call.target)).or_default();
+                earlier.push_back(*timing);
+                keep_last(earlier, EARLIER_TIMINGS_PER_WORK);
+            }
+            false
+        });
+        keep_last(&mut self.exemplar_calls, MAX_EXEMPLARS);
         self.timings.retain(|(_, launched), _| *launched >= time);
     }
 
@@ -162,16 +188,18 @@ impl Rows {
 
     pub fn used_works(&self) -> HashSet<WorkId> {
         let traced = self.activities.iter().map(|row| row.work).chain(self.launched.iter().map(|row| row.work));
-        traced.chain(self.launches.iter().chain(&self.exemplars).map(|launch| launch.work)).collect()
+        let transfers = self.sampled_calls.iter().map(|call| WorkId(call.target));
+        traced.chain(transfers).chain(self.launches.iter().chain(&self.exemplars).map(|launch| launch.work)).collect()
     }
 
-    pub fn into_records(self) -> [Record; 7] {
+    pub fn into_records(self) -> [Record; 8] {
         [
             Record::Ranges(self.ranges.into()),
             Record::Samples(self.samples.into()),
             Record::Calls(self.calls.into()),
             Record::Activities(self.activities.into()),
             Record::Launched(self.launched.into()),
+            Record::SampledCalls(self.sampled_calls.into()),
             Record::Launches(self.launches.into()),
             Record::Timings(self.baselines.into_iter().chain(self.timings.into_values()).collect()),
         ]

@@ -77,6 +77,7 @@ impl Source {
             | Record::Activities(_)
             | Record::Ranges(_)
             | Record::Samples(_)
+            | Record::SampledCalls(_)
             | Record::Timings(_) => self.rows.add(record),
             Record::Launches(_) => {
                 (self.has_new_counts, self.counted_at) = (false, None);
@@ -103,6 +104,7 @@ impl Source {
             | Record::Work(_)
             | Record::Site(_)
             | Record::OpSite(_)
+            | Record::SampledFunction(_)
             | Record::Layer(_)
             | Record::AutogradThread(_)
             | Record::GraphNodes(_)
@@ -118,6 +120,7 @@ impl Source {
             Record::Note(ref note) if !note.is(NoteId::LateStart) => {}
             Record::Run(_)
             | Record::Mode(_)
+            | Record::SamplesCalls(_)
             | Record::Device(_)
             | Record::Note(_)
             | Record::Disturbance(_)
@@ -127,6 +130,7 @@ impl Source {
             | Record::GpuFault(_) => self.add_event(record),
             // The live view shows nothing of these.
             Record::Dropped(_)
+            | Record::UnlistedCalls(_)
             | Record::Dla(_)
             | Record::DeviceUsage(_)
             | Record::CountersAsked(_)
@@ -198,6 +202,7 @@ impl Source {
 
         let (loader, shared) = gathering.loader(id);
         loader.set_recency(Recency { source: id, is_cut: rows.cut_at.is_some(), ..self.recency });
+        loader.add_exemplar_calls(rows.exemplar_calls.iter().copied());
         for launch in &rows.exemplars {
             loader.learn_site(launch, shared);
         }

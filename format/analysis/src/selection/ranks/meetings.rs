@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
+use kerntap_trace::ApiClass;
 
 use crate::kernel::Role;
 use crate::median::median;
@@ -14,6 +15,9 @@ use crate::{CopyDirection, GpuOpKind, KernelId, Profile, Span};
 
 /// How far the clocks of two ranks may still differ.
 const SLACK_NS: i64 = 50_000;
+/// A simulated collective may be out by this, and by one part in so many of the time since its launch.
+const SIMULATION_ERROR_NS: u64 = 100_000;
+const SIMULATION_ERROR_PART: u64 = 5;
 /// Ranks leave a collective on the host less evenly than one on the GPU.
 const HOST_SPREAD_NS: u64 = 2_000_000;
 /// A round trip that fewer of the ranks' own coincide with is the program's own work on the host.
@@ -36,6 +40,10 @@ pub struct Visit {
     pub span: Span,
     /// The call that began it.
     pub call: u32,
+    /// In a sampled recording: how many collectives of its kind came before it, and how many there are.
+    turn: Option<(u32, u32)>,
+    /// How far its span may be out, as it was simulated.
+    error_ns: u64,
     /// `None` if no other rank's part was found.
     pub transfer_ns: Option<u64>,
 }
@@ -45,12 +53,33 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
     let process = part.process;
     let (mut kernels, mut trips) = (Vec::new(), Vec::new());
     let mut away: HashMap<u64, VecDeque<(u64, u32)>> = HashMap::default();
+    let mut launched: HashMap<KernelId, Vec<u32>> = HashMap::default();
     for op in &process.ops {
         let work = process.work(op);
-        let Some(span) = process.span(op).filter(|_| work.device() == device && !work.estimated) else { continue };
+        // Sample mode measures each collective itself. Any other estimate of one is borrowed from another call.
+        let is_simulated = work.estimated && process.has_sampled_calls && process.sampled_thread(op).is_some();
+        let is_own_launch =
+            || process.call(op).is_some_and(|call| process.caller(call).class != Some(ApiClass::GraphLaunch));
+        if work.device() != device || work.estimated && !(is_simulated && is_own_launch()) {
+            continue;
+        }
+        let collective = work.kernel().filter(|id| profile.kernel(*id).class.role == Role::Collective);
+        if let Some(id) = collective.filter(|_| is_simulated) {
+            launched.entry(id).or_default().push(op.call);
+        }
+        let Some(span) = process.span(op) else { continue };
         match work.job {
-            GpuOpKind::Kernel { id, .. } if profile.kernel(id).class.role == Role::Collective => {
-                kernels.push(Visit { kind: Kind::Kernel(id), span, call: op.call, transfer_ns: None });
+            GpuOpKind::Kernel { id, .. } if collective.is_some() => {
+                let queued_ns = process.call(op).map_or(0, |call| span.end.saturating_sub(call.start));
+                let error_ns = if is_simulated { SIMULATION_ERROR_NS + queued_ns / SIMULATION_ERROR_PART } else { 0 };
+                kernels.push(Visit {
+                    kind: Kind::Kernel(id),
+                    span,
+                    call: op.call,
+                    turn: None,
+                    error_ns,
+                    transfer_ns: None,
+                });
             }
             GpuOpKind::Copy { direction: CopyDirection::DeviceToHost, bytes, .. } if process.rank.is_some() => {
                 away.entry(bytes).or_default().push_back((span.end, op.call));
@@ -61,12 +90,19 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
                     kind: Kind::RoundTrip(bytes),
                     span: Span { start, end: span.start },
                     call,
+                    turn: None,
+                    error_ns: 0,
                     transfer_ns: None,
                 };
                 trips.extend(left.map(visit));
             }
             _ => {}
         }
+    }
+    launched.values_mut().for_each(|calls| calls.sort_unstable());
+    for visit in &mut kernels {
+        let calls = if let Kind::Kernel(id) = visit.kind { launched.get(&id) } else { None };
+        visit.turn = calls.and_then(|calls| Some((calls.binary_search(&visit.call).ok()? as u32, calls.len() as u32)));
     }
     trips.sort_by_key(|visit| visit.span.start);
     if kernels.is_empty() { trips } else { kernels }
@@ -104,18 +140,28 @@ pub fn clock_offset(first: &[Visit], second: &[Visit]) -> Option<i64> {
 
 /// Fills in each visit's transfer. Each rank comes with how far its clock is ahead.
 pub fn pair_up(ranks: &mut [(Vec<Visit>, i64)]) {
+    // Simulated times are too rough to tell one collective from the next. Ranks that have launched equally many of a
+    // kind are paired in order.
+    let mut totals: HashMap<Kind, Option<u32>> = HashMap::default();
+    for visit in ranks.iter().flat_map(|(visits, _)| visits) {
+        let total = visit.turn.map(|(_, total)| total);
+        totals.entry(visit.kind).or_insert(total).take_if(|known| Some(*known) != total);
+    }
+    let group = |visit: &Visit| (visit.kind, totals[&visit.kind].and(visit.turn));
     let each = ranks.iter().enumerate().flat_map(|(rank, (visits, offset))| {
-        visits.iter().enumerate().map(move |(index, visit)| (visit.kind, visit.span.end as i64 - offset, rank, index))
+        visits.iter().enumerate().map(move |(index, visit)| (group(visit), visit.span.end as i64 - offset, rank, index))
     });
     let mut by_end: Vec<_> = each.collect();
     by_end.sort_unstable();
     let (mut from, mut present) = (0, vec![usize::MAX; ranks.len()]);
-    while let Some(&(kind, first_end, ..)) = by_end.get(from) {
+    while let Some(&(group @ (kind, _), first_end, first_rank, first_index)) = by_end.get(from) {
+        let error = |rank: usize, index: usize| ranks[rank].0[index].error_ns as i64;
+        let latest_start = first_end + SLACK_NS + error(first_rank, first_index);
         let duration = |rank: usize, index: usize| ranks[rank].0[index].span.duration();
         // No rank can finish a collective before all have arrived.
-        let joins = |&&(its_kind, end, rank, index): &&(Kind, i64, usize, usize)| {
-            its_kind == kind
-                && end - duration(rank, index) as i64 <= first_end + SLACK_NS
+        let joins = |&&(its_group, end, rank, index): &&(_, i64, usize, usize)| {
+            its_group == group
+                && end - duration(rank, index) as i64 - error(rank, index) <= latest_start
                 && std::mem::replace(&mut present[rank], from) != from
         };
         let members = &by_end[from..][..by_end[from..].iter().take_while(joins).count().max(1)];

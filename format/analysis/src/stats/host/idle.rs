@@ -14,11 +14,11 @@ pub struct IdleSpans<'a> {
 }
 
 impl<'a> IdleSpans<'a> {
-    /// `None` in sample mode, where the times on the GPU are estimates and copies are not seen.
+    /// `None` if copies were not seen.
     pub fn of(&Part { process, device, .. }: &Part<'a>) -> Option<Self> {
         let mut spans = Self { process, device, ops: process.ops.iter(), busy_until: None, current: None };
         spans.current = spans.find_next();
-        (!process.is_sampled && spans.busy_until.is_some()).then_some(spans)
+        (!process.has_only_launches() && spans.busy_until.is_some()).then_some(spans)
     }
 
     #[inline]

@@ -141,7 +141,7 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
     }
 
     fn if_known(&self, cause: Cause) -> Option<Cause> {
-        let may_be_a_call = self.part.process.is_sampled && matches!(cause, Cause::Python | Cause::Host);
+        let may_be_a_call = self.part.process.has_only_launches() && matches!(cause, Cause::Python | Cause::Host);
         (!may_be_a_call).then_some(cause)
     }
 

@@ -91,7 +91,7 @@ pub struct Sequence {
     entries: Vec<u32>,
     /// Each graph launch, with a hash of what the graph runs.
     pub graphs: Vec<(u32, u64)>,
-    /// Sample mode sees neither synchronizations nor copies.
+    /// False if neither synchronizations nor copies were recorded.
     pub shows_waits: bool,
 }
 
@@ -112,7 +112,8 @@ impl Sequence {
         let short_lived = instances::short_lived(profile, process);
         let mut builder = Builder { profile, process, readings, marked, keys, layers, short_lived, tokens: Vec::new() };
         let entries = vec![NO_LAUNCH; process.calls.len()];
-        let mut sequence = Self { tokens: Vec::new(), entries, graphs: Vec::new(), shows_waits: !process.is_sampled };
+        let mut sequence =
+            Self { tokens: Vec::new(), entries, graphs: Vec::new(), shows_waits: !process.has_only_launches() };
         builder.add_launches(&mut sequence);
         builder.add_graphs(&mut sequence);
         builder.mark_runs(&mut sequence);
