@@ -84,7 +84,9 @@ def unavailable(request: pytest.FixtureRequest, recordings: Recordings) -> dict[
                 name, needs = f"{program}-{mode}", EVERYDAY[program]
                 tool, environment = kerntap(name, "--mode", mode), {"GPU_TURNS": turns}
                 try:
-                    recordings.start(name, "everyday_in_turn.py", program, tool=tool, needs=needs, environment=environment)
+                    recordings.start(
+                        name, "everyday_in_turn.py", program, tool=tool, needs=needs, environment=environment
+                    )
                 except pytest.skip.Exception as skip:
                     reasons[program] = str(skip)
         # Their output is in the kept files, and would bury that of the first test.

@@ -16,7 +16,9 @@ def both(kerntap):
     """Records a command traced, and then sampled."""
 
     def record(command, **options):
-        return [kerntap.record(command, "--mode", mode, output=f"{mode}.ktap", **options) for mode in ["trace", "sample"]]
+        return [
+            kerntap.record(command, "--mode", mode, output=f"{mode}.ktap", **options) for mode in ["trace", "sample"]
+        ]
 
     return record
 
@@ -87,7 +89,7 @@ FAULTS = {
     """,
     "allocation": """
         for step in range(20):
-            allocate_for(10)  # fault
+            gpu.malloc_and_free(1 << 20)  # fault
             gpu.launch(FP16, 100_000)
             gpu.launch("update", 10_000)
     """,
@@ -108,9 +110,9 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("rule", FAULTS)
-def test_the_steps_and_the_first_advice_are_those_of_a_trace(kerntap, both, write_program, allocations, rule):
-    set_up = f"\n        FP16, allocate_for = {FP16!r}, ctypes.CDLL({str(allocations)!r}).allocate_for"
-    traced, sampled = both(write_program(set_up + FAULTS[rule]))
+def test_the_steps_and_the_first_advice_are_those_of_a_trace(kerntap, both, write_program, rule):
+    command = write_program(FAULTS[rule].replace("FP16", repr(FP16)))
+    traced, sampled = both(command, env={"FAKE_CUDA_ALLOCATION_NS": 10 * MILLISECOND})
     assert len(sampled.rows("steps")) == len(traced.rows("steps")) > 0
     for trace in traced, sampled:
         first = trace.rows("advice")[0]
@@ -122,7 +124,7 @@ def test_a_full_queue_is_not_taken_for_a_slow_host(both, write_program):
     source = """
         for step in range(30):
             gpu.launch("ampere_sgemm_128x64_nn", 200_000, 100)
-            gpu.launch("update", 10_000, 100)
+            gpu.launch("void at::native::update(int)", 10_000, 100)
     """
     traced, sampled = both(write_program(source))
     assert [row["id"] for row in sampled.rows("advice")] == [row["id"] for row in traced.rows("advice")] != []

@@ -1,4 +1,5 @@
 // Allocations. FAKE_CUDA_MEMORY is the GPUs' size in bytes, and they share one count of what is used.
+// Each takes FAKE_CUDA_ALLOCATION_NS.
 #include "driver.h"
 
 // An address holds the number of its allocation, by which a free finds the size.
@@ -12,6 +13,7 @@ size_t memory_bytes(void) { return knob("FAKE_CUDA_MEMORY", 80L << 30); }
 
 static CUresult take(unsigned long long *address, size_t bytes) {
     static _Atomic uint64_t allocations;
+    wait_until(read_clock(CLOCK_MONOTONIC) + knob("FAKE_CUDA_ALLOCATION_NS", 0));
     if (atomic_fetch_add(&used, bytes) + bytes > memory_bytes()) {
         used -= bytes;
         return CUDA_ERROR_OUT_OF_MEMORY;

@@ -1,4 +1,4 @@
-"""everyday_in_turn.py PROGRAM: sets one of the everyday programs up, and runs its loop when it has the GPU to itself."""
+"""everyday_in_turn.py PROGRAM: sets up an everyday program, and runs its loop when it has the GPU to itself."""
 
 import fcntl
 import gc
