@@ -124,13 +124,12 @@ def test_without_python_a_range_that_launches_nothing_has_its_time(kerntap, writ
     assert first["idle_ns"] > 190 * MILLISECOND
 
 
-def test_sample_mode_has_the_time_and_says_that_idle_time_is_unknown(kerntap, write_program):
+def test_sample_mode_has_the_host_time_and_the_idle_time(kerntap, write_program):
     kerntap.env["KERNTAP_CUPTI"] = "none"
     trace = kerntap.record(write_program(MODEL))
     assert sum(row["host_ns"] for row in trace.rows("host")) > 600 * MILLISECOND
-    assert {row["idle_ns"] for row in trace.rows("host")} == {None}
-    assert "python" not in {row["cause"] for row in trace.rows("host")}
-    assert "needs-trace" in [note["id"] for note in trace.view("host")["health"]["notes"]]
+    assert sum(row["idle_ns"] for row in trace.rows("host") if row["cause"] == "python") > 300 * MILLISECOND
+    assert "needs-trace" not in [note["id"] for note in trace.view("host")["health"]["notes"]]
 
 
 def test_backward_counts_once_although_two_threads_are_in_it(kerntap):

@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from advice_cases import FP16
+from advice_cases import CONVOLUTION, FP16, TO_NHWC
 from harness import MILLISECOND, python
 from interpreters import place
 from toolchain import ROOT
@@ -74,12 +74,12 @@ def test_a_synchronization_corrects_the_simulated_timeline(both, write_program):
 
 FAULTS = {
     "sync-in-step": """
-        for step in range(30):
-            gpu.launch(FP16, 8 * MS)
+        for step in range(12):
+            gpu.launch(FP16, 40 * MS)
             gpu.copy(gpu.DEVICE_TO_HOST, 4); gpu.sync(0)  # fault
-            for _ in range(8):
+            for _ in range(20):
                 gpu.launch("small", 1000)
-                until = time.perf_counter() + 0.0005
+                until = time.perf_counter() + 0.0003
                 while time.perf_counter() < until: pass
     """,
     "pageable-copy": """
@@ -121,10 +121,11 @@ def test_the_steps_and_the_first_advice_are_those_of_a_trace(kerntap, both, writ
 
 
 def test_a_full_queue_is_not_taken_for_a_slow_host(both, write_program):
-    source = """
+    source = f"""
         for step in range(30):
-            gpu.launch("ampere_sgemm_128x64_nn", 200_000, 100)
-            gpu.launch("void at::native::update(int)", 10_000, 100)
+            gpu.launch({TO_NHWC!r}, 100_000, 100)
+            gpu.launch({CONVOLUTION.format("f16f16_f16f32_f32")!r}, 100_000, 100)
+            gpu.launch("void at::native::update(int)", 10_000, 20)
     """
     traced, sampled = both(write_program(source))
     assert [row["id"] for row in sampled.rows("advice")] == [row["id"] for row in traced.rows("advice")] != []

@@ -20,6 +20,8 @@ const LAUNCH_LATENCY_NS: u64 = 5000;
 const QUEUED_GAP_NS: u64 = 1500;
 /// The GPU's clock and the host's agree to within about this.
 const CLOCK_SLACK_NS: u64 = 10_000;
+/// Simulated work ends within about one part in this many of the time for which the host has waited for it.
+const SIMULATION_SLACK_PART: u64 = 5;
 /// The driver's queue holds about a thousand launches. With half as many pending, a launch may be waiting for room.
 const FULL_QUEUE_OPS: usize = 500;
 /// A launch that takes longer while the GPU is behind is waiting for room too.
@@ -275,7 +277,9 @@ impl<'a> Builder<'a, '_> {
         });
         // A host that is silent for long, and is still far ahead afterwards, was held back by a limit on queued work.
         let is_held_back = self.all_done() > span.end + span.duration() && self.is_queue_limited(previous);
-        let done = self.done_at(span.end + CLOCK_SLACK_NS).filter(|(_, done)| *done > span.start);
+        // No recorded call marks the end of such a wait, so a simulated timeline may be late there.
+        let slack_ns = if is_in_jax && process.is_sampled { span.duration() / SIMULATION_SLACK_PART } else { 0 };
+        let done = self.done_at(span.end + CLOCK_SLACK_NS + slack_ns).filter(|(_, done)| *done > span.start);
         if let Some((count, done)) = done
             && (is_in_jax || is_held_back || process.has_only_launches())
         {
