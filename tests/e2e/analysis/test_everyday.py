@@ -57,3 +57,11 @@ def test_the_screen(kerntap, name):
     if os.environ.get("UPDATE_SCREENS"):
         expected.write_text(screen)
     assert screen == expected.read_text()
+
+
+@pytest.mark.parametrize(("name", "is_stretched"), [("lstm_lm", True), ("jacobi", False)])
+def test_a_step_that_tracing_has_stretched_is_also_given_without_it(kerntap, name, is_stretched):
+    trace = kerntap.trace(TRACES / f"{name}.ktap")
+    step = trace.view("summary")["step"]
+    assert step["unprofiled_wall_ns"] == (step["wall_ns"] - step["overhead_ns"] if is_stretched else None)
+    assert ("--mode sample costs" in " ".join(trace.render("summary", "text").split())) == is_stretched

@@ -55,6 +55,10 @@ pub struct Facts<'s, 'a> {
     /// The unchanged replay: for the expected case, as recorded, and without the profiler's cost.
     baselines: [Vec<GroupTime>; 3],
     profiler: Profiler,
+    /// Tracing has made the step much longer, so the expected case is that of the program without it.
+    is_stretched: bool,
+    /// The time of all the timeline's steps, of which shares are given.
+    whole_ns: f64,
 }
 
 impl<'s, 'a> Facts<'s, 'a> {
@@ -77,8 +81,11 @@ impl<'s, 'a> Facts<'s, 'a> {
         };
         let unchanged = Replay::new(&timeline);
         let expected = starting_point(&timeline, has_loop, Outlook::Expected);
-        let baselines = [expected.run(None), unchanged.run(None), unchanged.run(Some(profiler))];
+        let is_stretched = has_loop && selection.step_summary().is_some_and(|step| step.unprofiled_wall_ns().is_some());
+        let baselines =
+            [expected.run(is_stretched.then_some(profiler)), unchanged.run(None), unchanged.run(Some(profiler))];
         let wall_ns = median(baselines[0].iter().map(GroupTime::step_ns)).filter(|ns| *ns > 0.0)?;
+        let recorded_ns = median(baselines[1].iter().map(GroupTime::step_ns))?;
         Some(Self {
             selection,
             part,
@@ -95,6 +102,8 @@ impl<'s, 'a> Facts<'s, 'a> {
             wall_ns,
             baselines,
             profiler,
+            is_stretched,
+            whole_ns: timeline.measured_ns * if is_stretched { wall_ns / recorded_ns } else { 1.0 },
             timeline,
         })
     }
@@ -110,8 +119,8 @@ impl<'s, 'a> Facts<'s, 'a> {
             median(before.iter().zip(after).map(|(before, after)| before.step_ns() - after.step_ns())).unwrap_or(0.0)
         };
         let [for_expected, recorded, unprofiled] = &self.baselines;
-        let mut expected_ns = saved(for_expected, expected.run(None));
-        if self.has_loop && matches!(self.profiler, Profiler::Kerntap) {
+        let mut expected_ns = saved(for_expected, expected.run(self.is_stretched.then_some(self.profiler)));
+        if self.has_loop && !self.is_stretched && matches!(self.profiler, Profiler::Kerntap) {
             expected_ns = expected_ns.min(saved(unprofiled, expected.run(Some(self.profiler))));
         }
         Saving {
@@ -144,7 +153,7 @@ impl<'s, 'a> Facts<'s, 'a> {
 
     /// Such as "12% of the step", for a time that [`Facts::cost`] gave.
     pub fn share(&self, ns: f64) -> String {
-        let percent = 100.0 * ns * self.steps / self.timeline.measured_ns.max(1.0);
+        let percent = 100.0 * ns * self.steps / self.whole_ns.max(1.0);
         format!("{:.0}% of the {}", percent.min(100.0), if self.has_loop { "step" } else { "run" })
     }
 

@@ -6,6 +6,9 @@ use crate::kernel::Role;
 use crate::steps::MEDIAN_OF;
 use crate::{Answer, LineId, Phase, Process};
 
+/// Tracing that makes a step longer by more than this changes what limits it.
+const MAX_STRETCH_PERCENT: u64 = 10;
+
 /// Of the main kind of step, in one process and on one GPU.
 pub struct StepSummary<'a> {
     pub process: &'a Process,
@@ -32,6 +35,13 @@ pub struct StepSummary<'a> {
 }
 
 impl<'a> StepSummary<'a> {
+    /// An estimate of the median step without kerntap, if tracing has stretched it by much.
+    pub fn unprofiled_wall_ns(&self) -> Option<u64> {
+        let overhead_ns = self.overhead_ns.filter(|_| !self.process.is_sampled)?;
+        let unprofiled_ns = self.median?.wall_ns.checked_sub(overhead_ns)?;
+        (unprofiled_ns > 0 && overhead_ns > unprofiled_ns / 100 * MAX_STRETCH_PERCENT).then_some(unprofiled_ns)
+    }
+
     pub(super) fn of(all: &Selection<'a>) -> Option<Self> {
         let steady = all.steady();
         let lead @ &Part { process, device, .. } = steady.parts.first()?;

@@ -106,6 +106,14 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         parts.extend(step.tensor_percent.map(|share| format!("tensor-core kernels {} of compute", percent(share))));
         parts.extend(step.overhead_ns.map(|ns| format!("kerntap added ~{}", time(ns))));
         page.line(&format!("  {}", parts.join(" · ")), 2)?;
+        if let Some(unprofiled_ns) = step.unprofiled_wall_ns() {
+            let (wall, stretch) =
+                (time(unprofiled_ns), percent(100.0 * (split.wall_ns as f64 / unprofiled_ns as f64 - 1.0)));
+            let remark = format!(
+                "Tracing added ~{stretch}: without it a step takes ~{wall}, and the advice is for that. --mode sample costs far less."
+            );
+            remarks.insert(0, remark);
+        }
         let mean =
             step.mean_wall_ns.filter(|mean| mean.abs_diff(split.wall_ns) as f64 > NOTABLE * split.wall_ns as f64);
         remarks.extend(mean.map(|mean| format!("What follows is for the mean step, of {}.", time(mean))));

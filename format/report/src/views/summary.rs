@@ -33,6 +33,7 @@ pub fn step(selection: &Selection) -> Option<Value> {
         "compute_ns": split.map(|split| split.compute_ns), "comm_ns": split.map(|split| split.comm_ns),
         "copy_ns": split.filter(|_| !step.process.has_only_launches()).map(|split| split.copy_ns), "idle_ns": split.map(|split| split.idle_ns),
         "tensor_percent": step.tensor_percent, "overhead_ns": step.overhead_ns,
+        "unprofiled_wall_ns": step.unprofiled_wall_ns(),
         "error_percent": Cell::error(step.error_percent), "kind": step.kind,
     }))
 }
