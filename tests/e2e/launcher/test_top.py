@@ -106,11 +106,8 @@ def test_a_live_recording_shows_its_steps_layers_kernels_and_memory(kerntap, sta
     assert re.search(r"^gemm_rank +1 +20\.\d ms", screen, re.MULTILINE)
     assert re.search(r"^Memory (\S+ \S+) now, peak \1 of ", screen, re.MULTILINE)
     assert "\x1b" not in screen
-    if mode == "sample":
-        assert "Step ~" in screen
-        assert "Host lines are unknown in sample mode." in screen
-    else:
-        assert re.search(r"The host holds the GPU back.*\n.*train\.py:\d+", screen)
+    assert ("Step ~" in screen) == (mode == "sample")
+    assert re.search(r"The host holds the GPU back.*\n.*train\.py:\d+", screen)
     end(kerntap, run)
     assert kerntap.files() == ["end", "out.ktap", "train.py"]
 

@@ -31,6 +31,7 @@ mod shapes;
 mod shared;
 mod simulate;
 mod site_inference;
+mod slow_launches;
 mod unclosed_ranges;
 mod unfinished;
 mod unlisted;

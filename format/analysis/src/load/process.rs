@@ -27,6 +27,7 @@ use super::sampled_calls::SampledCalls;
 use super::shared::{Shared, UNKNOWN, readable};
 use super::simulate::simulate;
 use super::site_inference::SiteInference;
+use super::slow_launches::FIRST_SAMPLED;
 use super::unclosed_ranges::Context;
 use super::{code_loading, gpu_times, liveness, unfinished, unlisted};
 use crate::import::{ImportExtras, UNKNOWN_BYTES};
@@ -35,9 +36,7 @@ use crate::profile::ranges::Label;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
 use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Tally};
 
-/// Sampled launches have no correlation ids from CUPTI. They are numbered from here, above any that were traced before.
-const FIRST_SAMPLED: u32 = 1 << 31;
-/// Their calls have no names in the trace either. These are for a kernel and for a graph.
+/// Sampled launches have no names in the trace. These are for a kernel and for a graph.
 const SAMPLED_CALLS: [(TextId, &str); 2] =
     [(TextId(u32::MAX), "cuLaunchKernel"), (TextId(u32::MAX - 1), "cuGraphLaunch")];
 
@@ -418,6 +417,7 @@ impl ProcessLoader {
         let (name, _) = SAMPLED_CALLS[usize::from(is_graph)];
         let call_site = self.sampled_site(&launch, work);
         let (caller, correlation) = (self.callers.intern((name, thread, call_site)), FIRST_SAMPLED | self.launches);
+        self.sampled_calls.slow_launches.saw_launch(&launch, self.launches);
         self.launches = self.launches.wrapping_add(1);
         if is_graph {
             self.launch_log
@@ -581,7 +581,7 @@ impl ProcessLoader {
             unlisted::share_out(&mut process, unlisted.into_iter());
         }
 
-        host_facts.lengthen_slow_launches(&mut process);
+        host_facts.slow_launches.move_starts(&mut process);
 
         shared.findings.opened |= !process.windows.is_empty();
         shared.findings.has_work |= !process.ops.is_empty();

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
-use kerntap_trace::{
-    ApiClass, CallEffect, Nanos, Origin, Place, SampledCall, SampledFunction, ThreadId, UnlistedCalls,
-};
+use kerntap_trace::{ApiClass, CallEffect, Nanos, Origin, Place, SampledCall, SampledFunction, UnlistedCalls};
 
 use super::call_inference::CallInference;
 use super::call_sites::{CallSite, CallSiteResolver};
-use super::limits::{MAX_DURATION, MAX_UNLISTED};
+use super::limits::MAX_UNLISTED;
 use super::simulate::{Constraint, ConstraintKind, HostFacts};
+use super::slow_launches::SlowLaunches;
 use crate::{NameId, Process, Span, Tally};
 
 #[derive(Clone, Copy)]
@@ -33,8 +32,7 @@ pub struct SampledCalls {
     pub exemplars: VecDeque<SampledCall>,
     pub inference: CallInference,
     constraints: Vec<Constraint>,
-    /// By thread and end.
-    slow_launches: HashMap<(ThreadId, u64), u64>,
+    pub slow_launches: SlowLaunches,
     unlisted: BTreeMap<NameId, Tally>,
 }
 
@@ -88,10 +86,7 @@ impl SampledCalls {
             (CallEffect::SynchronizeEvent, _) => ConstraintKind::SynchronizeEvent(event),
             (CallEffect::RecordEvent, Some(stream)) => ConstraintKind::RecordEvent(event, stream),
             (CallEffect::WaitForEvent, Some(stream)) => ConstraintKind::WaitForEvent(event, stream),
-            (CallEffect::SlowLaunch, _) => {
-                self.slow_launches.insert((call.thread, span.end), span.duration().min(MAX_DURATION));
-                return;
-            }
+            (CallEffect::SlowLaunch, _) => return self.slow_launches.announce(call),
             _ => return,
         };
         self.constraints.push(Constraint { span, kind });
@@ -122,8 +117,7 @@ impl SampledCalls {
             *span = Span { start: relative(span.start), end: relative(span.end) };
         }
         constraints.sort_by_key(|constraint| constraint.span.start);
-        let slow_launches = slow_launches.into_iter().map(|((thread, end), ns)| ((thread, relative(end)), ns));
         let synchronous = functions.values().filter(|function| function.is_synchronous).map(|function| function.name);
-        HostFacts { constraints, slow_launches: slow_launches.collect(), synchronous: synchronous.collect() }
+        HostFacts { constraints, slow_launches, synchronous: synchronous.collect() }
     }
 }

@@ -5,9 +5,10 @@
 //! when the call returned, and if the call had to wait, it ended just then.
 
 use foldhash::{HashMap, HashSet};
-use kerntap_trace::{Place, ThreadId};
+use kerntap_trace::Place;
 
 use super::limits::MAX_TIME;
+use super::slow_launches::SlowLaunches;
 use crate::profile::timeline::{GpuEvent, Packed};
 use crate::{CopyDirection, GpuOpKind, NameId, Process, Span};
 
@@ -51,26 +52,9 @@ pub enum ConstraintKind {
 pub struct HostFacts {
     /// By start.
     pub constraints: Vec<Constraint>,
-    /// How long each launch took that held up the host, by its thread and its end.
-    pub slow_launches: HashMap<(ThreadId, u64), u64>,
+    pub slow_launches: SlowLaunches,
     /// The functions that have no `Async` in their names.
     pub synchronous: HashSet<NameId>,
-}
-
-impl HostFacts {
-    /// Until this is called, each sampled launch starts when it returned, which is how other records refer to it.
-    pub fn lengthen_slow_launches(&self, process: &mut Process) {
-        if self.slow_launches.is_empty() {
-            return;
-        }
-        let Process { calls, callers, long_durations, .. } = process;
-        for call in calls.iter_mut().filter(|call| callers[call.caller as usize].is_sampled) {
-            if let Some(duration) = self.slow_launches.get(&(callers[call.caller as usize].thread, call.start)) {
-                let duration = (*duration).min(call.start);
-                (call.start, call.duration) = (call.start - duration, long_durations.pack(duration));
-            }
-        }
-    }
 }
 
 /// An operation that no synchronization has confirmed yet.
@@ -254,9 +238,8 @@ impl Simulation<'_> {
 
     /// Scales the run's durations down, by what an earlier start cannot explain of `excess_ns`.
     fn shorten(&mut self, run: &[Open], simulated: Span, excess_ns: u64) {
-        let first = &self.process.ops[run[0].index];
-        let launch = self.process.sampled_thread(first).zip(self.process.call(first).map(|call| call.start));
-        let head_start = HEAD_START_NS + launch.and_then(|it| self.facts.slow_launches.get(&it)).unwrap_or(&0);
+        let launch = self.process.call(&self.process.ops[run[0].index]);
+        let head_start = HEAD_START_NS + launch.map_or(0, |call| self.facts.slow_launches.duration_ns(call));
         let (length, origin) = (simulated.duration(), simulated.start);
         let kept = length - excess_ns.saturating_sub(head_start).min(length / MAX_SHORTENING);
         if kept == length {
