@@ -27,7 +27,9 @@ def test_a_loop_without_python(kerntap, build, mode):
     assert column(trace, "kernels") == [3] * 8
     assert column(trace, "phase") == ["warm-up"] + ["steady"] * 7
     assert column(trace, "steady") == [False] + [True] * 7
-    assert column(trace, "wall_ns")[1:] == [6 * MILLISECOND] * 7
+    assert column(trace, "compute_ns")[1:] == [6 * MILLISECOND] * 7
+    # A sampled timeline is stretched to end when the last synchronization returns, however late the host wakes up.
+    assert column(trace, "wall_ns")[1:] == [pytest.approx(6 * MILLISECOND, rel=0.3 if mode == "sample" else 0)] * 7
     assert steps_of(trace, "set_up") == [None]
     assert steps_of(trace, "a") == steps_of(trace, "c") == list(range(8))
 

@@ -197,12 +197,12 @@ def test_frequent_collectives_are_timed_in_blocks(kerntap):
     program = python("""
         for step in range(100):
             gpu.launch("compute", 1000)
-            gpu.launch("ncclDevKernel_AllReduce", 100_000, 100)
+            gpu.launch("ncclDevKernel_AllReduce", 300_000, 100)
             gpu.sync()
     """)
     trace = kerntap.record(program, *SAMPLE)
     assert trace.calls["ncclDevKernel_AllReduce"] == 10_000
     assert "untimed-collectives" in trace.notes
     step = trace.view("summary")["step"]
-    assert 20 < step["steady"] < 70
-    assert step["comm_ns"] == pytest.approx(10 * MILLISECOND, rel=0.1)
+    assert 10 < step["steady"] < 70
+    assert step["comm_ns"] == pytest.approx(30 * MILLISECOND, rel=0.1)

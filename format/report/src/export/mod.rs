@@ -24,7 +24,7 @@ pub fn notes(selection: &Selection) -> Vec<Note> {
     if selection.is_sampled() {
         let missing = if selection.has_only_launches() { "; copies and other calls are missing" } else { "" };
         let message = format!(
-            "this recording was sampled: each start and duration on the GPU is an estimate, and is marked \
+            "this recording was sampled: starts and durations on the GPU are estimates, and are marked \
              `estimated`{missing}\ntry: recording with --mode trace, for a measured timeline"
         );
         notes.push(Note::new(NoteId::EstimatedTimeline, message));

@@ -26,7 +26,10 @@ pub fn steps(selection: &Selection) -> Value {
             json!([step.step, step.phase.as_str(), span, parts, inert(step.kind)])
         };
         let (process, rows) = (steps[0].process, steps.iter().map(row).collect::<Vec<_>>());
-        json!({"name": place(process, steps[0].device), "sampled": process.is_sampled, "rows": rows})
+        json!({
+            "name": place(process, steps[0].device), "sampled": process.is_sampled,
+            "onlyLaunches": process.has_only_launches(), "rows": rows,
+        })
     });
     json!({"stride": stride, "series": series.collect::<Vec<_>>()})
 }

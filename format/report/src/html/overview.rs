@@ -32,6 +32,7 @@ pub fn describe(selection: &Selection, source: &str) -> Value {
         "sampled": selection.is_sampled() || health.mode == Some(RecordingMode::Sample),
         "filters": filters(selection), "notes": notes(&views::notes(selection)),
         "kernels": totals.kernels, "kernelNs": totals.kernel_ns, "busyNs": totals.busy_ns, "spanNs": totals.span_ns,
+        "onlyLaunches": selection.has_only_launches(),
         "estimated": totals.estimated, "step": summary::step(selection),
         "lead": step.map(|step| place(step.process, step.device)),
         "unsteadyPercent": step.and_then(|step| step.unsteady_percent),

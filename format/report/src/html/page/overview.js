@@ -4,13 +4,13 @@ import { viewOf } from "./data.js";
 import { byId, capital, fill, h, heading, noteBox, swatch } from "./dom.js";
 import { counted, percent, shortPlace, time } from "./units.js";
 
-/** @type {(sampled: boolean) => string[][]} A step's parts: the colour and the label of each. */
-export function stepParts(sampled) {
+/** @type {(onlyLaunches: boolean) => string[][]} A step's parts: the colour and the label of each. */
+export function stepParts(onlyLaunches) {
   return [
     ["compute", "Compute"],
     ["comm", "Communication"],
     ["copy", "Copies"],
-    ["idle", sampled ? "Idle or copying" : "Idle"],
+    ["idle", onlyLaunches ? "Idle or copying" : "Idle"],
   ];
 }
 
@@ -73,7 +73,7 @@ function kindList(report) {
 function stepCard(report) {
   const about = report.overview;
   const { step } = about;
-  const estimated = step.copy_ns == null;
+  const estimated = about.sampled;
   const steady = counted(step.steady, "steady step");
   const remarks = [
     (about.processes > 1 || about.devices.length > 1) && `This is ${about.lead}, the busiest.`,
@@ -95,7 +95,7 @@ function stepCard(report) {
       step.overhead_ns != null && figure("kerntap added", time(step.overhead_ns, true)),
     ),
     breakdown(
-      stepParts(estimated),
+      stepParts(step.copy_ns == null),
       [step.compute_ns, step.comm_ns, step.copy_ns, step.idle_ns],
       step.wall_ns,
       estimated,
@@ -106,7 +106,7 @@ function stepCard(report) {
 }
 
 /** @type {(about: any) => HTMLElement} For a run that has no timed steady step. */
-function wholeCard({ step, busyNs, spanNs, kernelNs, estimated, sampled }) {
+function wholeCard({ step, busyNs, spanNs, kernelNs, estimated, onlyLaunches }) {
   const isKnown = busyNs != null && spanNs > 0;
   const why = !step ? "No steps were found" : step.steady > 0 ? "The steps have no times" : "No step is steady";
   return h(
@@ -120,7 +120,8 @@ function wholeCard({ step, busyNs, spanNs, kernelNs, estimated, sampled }) {
       figure("GPU busy", isKnown ? (estimated ? "~" : "") + percent((100 * busyNs) / spanNs) : "unknown"),
       figure("Kernel time", time(kernelNs, estimated)),
     ),
-    isKnown && breakdown([["compute", "Busy"], stepParts(sampled)[3]], [busyNs, spanNs - busyNs], spanNs, estimated),
+    isKnown &&
+      breakdown([["compute", "Busy"], stepParts(onlyLaunches)[3]], [busyNs, spanNs - busyNs], spanNs, estimated),
   );
 }
 

@@ -7,7 +7,7 @@ import { painted } from "./theme.js";
 import { clamp, roundUp, time } from "./units.js";
 
 /** @typedef {[number: number, phase: string, span: number[] | null, parts: number[] | null, kind: string]} Step */
-/** @typedef {{name: string, sampled: boolean, rows: Step[]}} Series */
+/** @typedef {{name: string, sampled: boolean, onlyLaunches: boolean, rows: Step[]}} Series */
 
 const CHART = { left: 56, top: 10, bottom: 22, minBar: 3 };
 
@@ -67,10 +67,10 @@ function paintSteps({ pen, width, height, color }, bars, chosen) {
 }
 
 /** @type {(series: Series, step: Step) => string[]} */
-function describeStep({ sampled }, [number, phase, span, parts, kind]) {
+function describeStep({ sampled, onlyLaunches }, [number, phase, span, parts, kind]) {
   const part = ([, label], at) => parts?.[at] > 0 && `${label} ${time(parts[at], sampled)}`;
   const title = `Step ${number}: ${time(span?.[1], sampled)}`;
-  return [title, `${kind}, ${phase}`, ...stepParts(sampled).map(part)].filter(Boolean);
+  return [title, `${kind}, ${phase}`, ...stepParts(onlyLaunches).map(part)].filter(Boolean);
 }
 
 /** @type {(report: import("./data.js").Report, open: (start: number, end: number) => void) => void} */
@@ -133,7 +133,7 @@ export function showSteps(report, open) {
     series.rows.length > 300 && "Where steps share a bar, it is the slowest's.",
     "Pale steps are not steady. Click one to see it on the timeline.",
   ];
-  const used = stepParts(series.sampled).filter((_, at) =>
+  const used = stepParts(series.onlyLaunches).filter((_, at) =>
     all.some(({ rows }) => rows.some((step) => step[3]?.[at] > 0)),
   );
   const picker = all.length > 1 && h("select", { "aria-label": "Process and GPU", onchange }, options);
