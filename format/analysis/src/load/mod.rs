@@ -2,6 +2,7 @@
 
 mod attribute;
 mod booking;
+mod call_inference;
 mod call_sites;
 mod code_loading;
 mod counters;
@@ -25,9 +26,12 @@ mod range_names;
 mod ranges;
 mod recent;
 mod replays;
+mod sampled_calls;
 mod shapes;
 mod shared;
+mod simulate;
 mod site_inference;
+mod slow_launches;
 mod unclosed_ranges;
 mod unfinished;
 mod unlisted;

@@ -78,7 +78,8 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         (0, disturbed) => format!("without {disturbed} disturbed"),
         (warm_up, disturbed) => format!("without {} warm-up, {disturbed} disturbed", count(warm_up as u64)),
     };
-    let (about, idle) = if step.process.is_sampled { ("~", "idle or copying") } else { ("", "idle") };
+    let about = if step.process.is_sampled { "~" } else { "" };
+    let idle = if step.process.has_only_launches() { "idle or copying" } else { "idle" };
     let kinds = all.step_kinds();
     if kinds.len() > 1 {
         write_kinds(all, &kinds, about, page)?;
@@ -105,6 +106,14 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         parts.extend(step.tensor_percent.map(|share| format!("tensor-core kernels {} of compute", percent(share))));
         parts.extend(step.overhead_ns.map(|ns| format!("kerntap added ~{}", time(ns))));
         page.line(&format!("  {}", parts.join(" · ")), 2)?;
+        if let Some(unprofiled_ns) = step.unprofiled_wall_ns() {
+            let (wall, stretch) =
+                (time(unprofiled_ns), percent(100.0 * (split.wall_ns as f64 / unprofiled_ns as f64 - 1.0)));
+            let remark = format!(
+                "Tracing added ~{stretch}: without it a step takes ~{wall}, and the advice is for that. --mode sample costs far less."
+            );
+            remarks.insert(0, remark);
+        }
         let mean =
             step.mean_wall_ns.filter(|mean| mean.abs_diff(split.wall_ns) as f64 > NOTABLE * split.wall_ns as f64);
         remarks.extend(mean.map(|mean| format!("What follows is for the mean step, of {}.", time(mean))));
@@ -112,7 +121,8 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         page.paragraph(&format!("{steady} steady steps, {warm_up}. The tables are for one step."))?;
     }
     if step.untimed > 0 {
-        remarks.push(format!("The GPU reported no times for {} of the steps.", count(step.untimed as u64)));
+        let who = if step.process.is_sampled { "Sample mode has" } else { "The GPU reported" };
+        remarks.push(format!("{who} no times for {} of the steps.", count(step.untimed as u64)));
     }
     if all.filter.narrows_work() {
         remarks.push("Compute and copies are those that pass the filter.".to_owned());
