@@ -32,6 +32,7 @@ mod streams;
 mod recorder;
 
 // The collectors. They read the recording state and never change it.
+mod graphs;
 mod memory;
 mod progress;
 mod sampling;

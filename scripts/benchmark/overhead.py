@@ -39,6 +39,7 @@ PLANS = {
     "decode": Plan(2, 6),
     "big": Plan(3, 4, release=True),
     "graph": Plan(30, 2),
+    "server": Plan(5, 2),
 }
 MIN_ROUNDS = 3
 # Room for the main thread, autograd's, and a profiler's own threads.

@@ -7,8 +7,8 @@ from benchmark.tools import FLOOR, KERNTAP, NSYS, PAIRED, SAMPLE, SOME, WHOLE
 MAX_SHARE = 0.5
 # A trace is at most this far above the tool that NEAREST names for the workload.
 MAX_EXCESS = 0.05
-NEAREST = {"infer": FLOOR, "small": FLOOR, "decode": FLOOR, "graph": NSYS}
-SAMPLING = {"infer": 1.02, "small": 1.02, "decode": 1.02, "big": 1.01, "graph": 1.01}
+NEAREST = {"infer": FLOOR, "small": FLOOR, "decode": FLOOR, "graph": NSYS, "server": NSYS}
+SAMPLING = {"infer": 1.02, "small": 1.02, "decode": 1.02, "big": 1.01, "graph": 1.01, "server": 1.01}
 # That of whole graphs is what nsys costs with its defaults.
 MAX_RATIOS = {KERNTAP: {"big": 1.01}, SAMPLE: SAMPLING, PAIRED: SAMPLING, WHOLE: {"graph": 1.06}, SOME: {"graph": 1.25}}
 
@@ -30,6 +30,6 @@ def verdicts(bootstrap: Bootstrap, tool: str, workload: str) -> list[str]:
     if (other := NEAREST.get(workload, "")) in measured:
         excess = bootstrap.excess(tool, other)
         found.append(f"{other} {excess.show('+.3f')} <= {MAX_EXCESS}: {judge(excess, MAX_EXCESS)}")
-    if workload != "graph" and measured.get(NSYS, 0) > 1:
+    if NEAREST.get(workload) != NSYS and measured.get(NSYS, 0) > 1:
         found.append(f"share <= {MAX_SHARE:.0%}: {judge(bootstrap.share(tool, NSYS), MAX_SHARE)}")
     return found

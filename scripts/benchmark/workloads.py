@@ -74,12 +74,36 @@ class Replay:
         self.graph.replay()
 
 
+class Server:
+    """A 12-layer transformer with one graph for each of eight batch sizes. A step serves a batch of each size."""
+
+    SIZES = (1, 2, 4, 8, 12, 16, 24, 32)
+
+    def __init__(self) -> None:
+        layer = torch.nn.TransformerEncoderLayer(d_model=1024, nhead=16, dim_feedforward=4096, batch_first=True)
+        self.model = torch.nn.TransformerEncoder(layer, num_layers=12).to(DEVICE, torch.bfloat16).eval()
+        self.requests = torch.randn(max(self.SIZES), 16, 1024, device=DEVICE, dtype=torch.bfloat16)
+        self.inputs = torch.empty_like(self.requests)
+        self.graphs = {size: torch.cuda.CUDAGraph() for size in self.SIZES}
+        with torch.no_grad():
+            for size, graph in self.graphs.items():
+                self.model(self.requests[:size])
+                with torch.cuda.graph(graph):
+                    self.model(self.inputs[:size])
+
+    def __call__(self) -> None:
+        for size, graph in self.graphs.items():
+            self.inputs[:size].copy_(self.requests[:size])
+            graph.replay()
+
+
 BUILDERS: dict[str, Callable[[], Step]] = {
     "infer": infer,
     "small": small,
     "decode": decode,
     "big": big,
     "graph": Replay,
+    "server": Server,
 }
 
 

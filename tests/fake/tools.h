@@ -21,6 +21,7 @@ typedef struct {
     uint32_t device, context, stream, correlation, graph;
     uint64_t graph_node;
 
+    CUfunction function;
     const char *name; // Lives as long as the process.
     unsigned grid[3], block[3], shared_bytes;
 
@@ -32,6 +33,10 @@ typedef struct {
 struct CUgraphNode_st {
     Work work;
     CUgraphNode next;
+    CUgraphNodeType type;
+    CUgraphNode original; // The node that it is a copy of, which may be gone.
+    CUgraph child;
+    bool is_disabled, is_device_updatable;
 };
 
 // One API call in progress, on its caller's stack.

@@ -71,7 +71,7 @@ def test_graph_kernels_are_tied_to_their_launches(lab: Lab, pause_ms: int) -> No
 def test_captured_launches_are_not_counted_without_cupti(lab: Lab) -> None:
     (trace,) = lab.profile_unharmed([lab.build("graph_replay"), "0"], WITHOUT_CUPTI)
     trace.require_whole("sample")
-    require_same_counts(trace.calls, {"uncaptured": 5, "(graph 1)": 10})
+    require_same_counts(trace.calls, {"uncaptured": 5, "first": 10, "second": 10, "third": 10})
 
 
 def test_nvtx_ranges_get_their_kernels(lab: Lab) -> None:

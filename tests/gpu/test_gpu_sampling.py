@@ -18,13 +18,13 @@ def test_many_threads_share_streams_and_capture(lab, figure, environment):
     (trace,) = lab.profile_unharmed([lab.build("threads"), "16", "6", "100", "recapture"], WITHOUT_CUPTI | environment)
     figure(f"{lab.runs[-1].seconds:.1f} s, {lab.runs[-2].seconds:.1f} s bare; notes {sorted(trace.notes)}")
     trace.require_whole("sample")
-    assert eager_and_graphs(trace) == (16 * 500, 16 * 100)
+    assert (trace.calls["eager"], trace.calls["node"]) == (16 * 500, 16 * 300)
     assert ("ungated" in trace.notes) or "CUDA_LAUNCH_BLOCKING" not in environment
 
 
 def test_a_global_capture_outlasts_the_collection_of_timings(lab):
     (trace,) = lab.profile_unharmed([lab.build("graph_replay"), "500"], WITHOUT_CUPTI)
-    require_same_counts(trace.calls, {"uncaptured": 5, "(graph 1)": 10})
+    require_same_counts(trace.calls, {"uncaptured": 5, "first": 10, "second": 10, "third": 10})
     assert all(row["total_ns"] for row in trace.rows("kernels"))
 
 

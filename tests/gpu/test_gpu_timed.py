@@ -11,7 +11,7 @@ import tempfile
 from collections import Counter, defaultdict
 
 import pytest
-from gpu_harness import require_same_counts
+from gpu_harness import require, require_same_counts
 from gpu_recordings import BARE, gpu_ns, kerntap, layers_of, ms, steady, total_ns
 
 pytestmark = pytest.mark.alone
@@ -53,6 +53,7 @@ SAMPLED = {
     "small": ("torch_workloads.py", "small", "120"),
     "big": ("torch_workloads.py", "big", "40"),
     "graph": ("torch_workloads.py", "graph", "400"),
+    "server": ("torch_workloads.py", "server", "150"),
     "llama": ("torch_models.py", "llama", "long"),
     "generate": ("torch_models.py", "generate", "long"),
     # The estimator's constants were not fitted to these two.
@@ -70,6 +71,11 @@ JOBS = {
     "infer-nobody": job(*SAMPLED["infer"], tool=NOBODY + kerntap("infer-nobody"), needs=FRAMEWORKS),
     "graph-some": job(*SAMPLED["graph"], tool=kerntap("graph-some", "--graphs", "sample"), needs=FRAMEWORKS),
     "graph-whole": job(*SAMPLED["graph"], tool=kerntap("graph-whole", "--graphs", "whole"), needs=FRAMEWORKS),
+    "graph-sampled-whole": job(
+        *SAMPLED["graph"],
+        tool=kerntap("graph-sampled-whole", "--mode", "sample", "--graphs", "whole"),
+        needs=FRAMEWORKS,
+    ),
     "zoo-sampled": job(
         "torch_kernel_zoo.py",
         tool=kerntap("zoo-sampled", "--profile-from-start", "off", "--mode", "sample"),
@@ -283,11 +289,12 @@ def against_trace(name, other="sampled"):
 
 
 @pytest.mark.parametrize(
-    ("name", "other"), [*(against_trace(name) for name in SAMPLED if name != "graph"), against_trace("infer", "nobody")]
+    ("name", "other"), [*(against_trace(name) for name in SAMPLED), against_trace("infer", "nobody")]
 )
 def test_samples_agree_with_a_trace(recordings, figure, name, other):
     traced, sampled = recordings.trace(f"{name}-traced"), recordings.trace(other, "sample")
     estimates = {row["mangled"]: row for row in sampled.rows("kernels")}
+    require("graphs-whole" not in sampled.notes, f"a graph was not cloned: {sampled.health}")
     top = [(row, estimates[row["mangled"]]) for row in traced.rows("kernels")[:20]]
     errors = [(estimate["total_ns"] or 0) / row["total_ns"] - 1 for row, estimate in top]
     wrong = [
@@ -310,16 +317,16 @@ def test_samples_agree_with_a_trace(recordings, figure, name, other):
         f"worst {max(errors, key=abs):+.1%}, {within} within their error bars; {misplaced:.1%} on another layer"
     )
     require_same_counts(sampled.calls, traced.calls)
-    assert abs(total) <= 0.05
+    assert abs(total) <= (0.03 if name in ("graph", "server") else 0.05)
     assert not wrong, "\n".join(wrong)
     assert misplaced <= 0.08
     assert len(sampled.rows("steps")) == len(traced.rows("steps"))
 
 
-@judging("graph-traced", "graph-some", "graph-whole", "graph-sampled")
+@judging("graph-traced", "graph-some", "graph-whole", "graph-sampled-whole")
 def test_every_way_to_see_a_graph_agrees(recordings, figure):
     nodes, some, whole = (recordings.trace(f"graph-{name}") for name in ("traced", "some", "whole"))
-    sampled = recordings.trace("graph-sampled", "sample")
+    sampled = recordings.trace("graph-sampled-whole", "sample")
     (measured,), (estimated,) = (
         [row for row in t.rows("kernels") if "(graph" in row["name"]] for t in (whole, sampled)
     )

@@ -3,6 +3,7 @@
 //! A released kind keeps its number and its fields. New data gets a new kind, which older readers skip with a note.
 
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
+use crate::graphs::{GraphLayout, GraphState, GraphTimes};
 use crate::{
     Activity, AutogradThread, Call, CountersAsked, Device, DeviceUsage, Disturbance, Dla, Exit, GpuFault, GraphNode,
     KernelAsserts, Launch, Launched, Layer, MachineCode, Measurement, MemoryFailure, MemoryFloor, MemoryHolder,
@@ -125,6 +126,9 @@ records! {
         31 => Progress(Progress),
         48 => GpuFault(GpuFault),
         49 => KernelAsserts(KernelAsserts),
+        60 => GraphLayout(GraphLayout),
+        61 => GraphState(GraphState),
+        62 => GraphTimes(GraphTimes),
     }
     batched {
         34 => Ranges(RangeEvent),

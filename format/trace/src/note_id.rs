@@ -48,6 +48,8 @@ note_ids! {
     EstimatedTimeline = "estimated-timeline",
     FolderRemoved = "folder-removed",
     GraphsByNode = "graphs-by-node",
+    GraphsFolded = "graphs-folded",
+    GraphsWhole = "graphs-whole",
     IgnoredOption = "ignored-option",
     InjectionClash = "injection-clash",
     LateStart = "late-start",

@@ -46,7 +46,7 @@ pub enum ModeChoice {
     Sample,
 }
 
-/// How a trace sees the replays of a graph.
+/// How the replays of a graph are seen. Sample mode treats `Nodes` as `Sample`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Graphs {
     #[default]

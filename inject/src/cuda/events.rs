@@ -26,6 +26,7 @@ functions! {
 
 /// An event that the library made, in a context that is taken to be alive.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct CudaEvent(usize);
 
 pub enum Elapsed {

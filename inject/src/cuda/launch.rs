@@ -18,6 +18,7 @@ pub fn resolve_stream(stream: Handle, per_thread: bool) -> Handle {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Launch {
     pub stream: Handle,
     /// A function, or an executable graph.
@@ -25,6 +26,8 @@ pub struct Launch {
     pub is_graph: bool,
     /// It may start before the kernel in front of it has ended, which anything between the two would prevent.
     pub is_programmatic: bool,
+    /// This replay takes longer than others, because of the instrumented clone of its graph, and must not be timed.
+    pub is_slowed: bool,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared: u32,
@@ -33,7 +36,7 @@ pub struct Launch {
 impl Launch {
     #[inline]
     pub fn of_kernel(target: Handle, grid: [u32; 3], block: [u32; 3], shared: u32, stream: Handle) -> Self {
-        Self { stream, target, is_graph: false, is_programmatic: false, grid, block, shared }
+        Self { stream, target, is_graph: false, is_programmatic: false, is_slowed: false, grid, block, shared }
     }
 
     /// # Safety

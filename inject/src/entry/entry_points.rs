@@ -10,12 +10,15 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use cudarc::driver::sys::{CUdriverProcAddress_flags, CUlaunchConfig, CUresult};
 
-use crate::cuda::{CuResult, Handle, Launch, MemoryFunction, StreamFunction, is_per_thread};
+use crate::cuda::{
+    CuResult, Graph, Handle, Launch, MemoryFunction, NewParameters, Node, StreamFunction, is_per_thread,
+};
+use crate::graphs::Update;
 use crate::os::symbol::{Cached, c_name};
 use crate::os::{SavedErrno, c_bytes, symbol};
 use crate::recorder::guard;
 use crate::session::driver_calls::{ContextEnd, then};
-use crate::session::{allocations, driver_calls, launch, stream_calls};
+use crate::session::{allocations, driver_calls, graph_calls, launch, stream_calls};
 use crate::start;
 
 /// Trampolines for each signature and default stream. Real drivers need a few; a function beyond them goes unhooked.
@@ -138,10 +141,27 @@ hooks! {
         => |real, _| driver_calls::end_capture(real());
     instantiate: cuGraphInstantiate | cuGraphInstantiate_v2 | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams
         | cuGraphInstantiateWithParams_ptsz,
-        (out: *mut Handle, b: usize, c: usize, d: usize, e: usize)
-        => |real, _| driver_calls::instantiate(real, || *out);
-    update: cuGraphExecUpdate | cuGraphExecUpdate_v2, (graph: Handle, b: usize, c: usize, d: usize)
-        => |real, _| driver_calls::build_graph(real);
+        (out: *mut Handle, source: Handle, c: usize, d: usize, e: usize)
+        => |real, _| driver_calls::instantiate(real, Graph::of_program(source), || *out);
+    update: cuGraphExecUpdate | cuGraphExecUpdate_v2, (graph: Handle, source: Handle, c: usize, d: usize)
+        => |real, _| graph_calls::updated(driver_calls::build_graph(real), graph, Update::Whole(Graph::of_program(source)));
+    // The other calls of this family set nodes that run no GPU work, and that no graph with a clone has.
+    set_kernel_node: cuGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams_v2,
+        (graph: Handle, node: Node, new: *const c_void)
+        => |real, _| graph_calls::updated(real(), graph, Update::Parameters(node, NewParameters::Kernel(new)));
+    set_copy_node: cuGraphExecMemcpyNodeSetParams, (graph: Handle, node: Node, new: *const c_void, context: Handle)
+        => |real, _| graph_calls::updated(real(), graph, Update::Parameters(node, NewParameters::Copy(new, context)));
+    set_memset_node: cuGraphExecMemsetNodeSetParams, (graph: Handle, node: Node, new: *const c_void, context: Handle)
+        => |real, _| graph_calls::updated(real(), graph, Update::Parameters(node, NewParameters::Memset(new, context)));
+    set_any_node: cuGraphExecNodeSetParams, (graph: Handle, node: Node, new: *const c_void)
+        => |real, _| graph_calls::updated(real(), graph, Update::Parameters(node, NewParameters::Any(new)));
+    set_child_node: cuGraphExecChildGraphNodeSetParams, (graph: Handle, node: Node, child: Handle)
+        => |real, _| graph_calls::updated(real(), graph, Update::ChildGraph);
+    enable_node: cuGraphNodeSetEnabled, (graph: Handle, node: Node, is_enabled: c_uint)
+        => |real, _| graph_calls::updated(real(), graph, Update::Enabled(node, is_enabled != 0));
+    destroy_executable: cuGraphExecDestroy, (graph: Handle) => |real, _| graph_calls::destroy_executable(graph, real);
+    destroy_graph: cuGraphDestroy, (graph: Handle)
+        => |real, _| graph_calls::destroy_source(Graph::of_program(graph), real);
 
     module: cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary,
         (out: *mut Handle, image: *const u8, c: usize, d: usize, e: usize)

@@ -18,7 +18,7 @@ pub use directory::each_file_name;
 pub use errno::SavedErrno;
 pub use futex::Futex;
 pub use memory::{Copied, Direct, Memory};
-pub use pages::{Pages, lasting_page};
+pub use pages::{Pages, lasting_page, lasting_words};
 pub use panic::{on_panic, shielded};
 pub use snapshot::{Remembering, Snapshot};
 pub use time::{later, now, unix_time, until};

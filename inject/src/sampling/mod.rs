@@ -45,7 +45,9 @@ pub unsafe fn around(
 
     let timed = match found.due {
         // SAFETY: `launch` describes the call that `real` makes, so its stream is live.
-        Some(due) if !recorder.captures.any() => unsafe { sampling.timer.time(recorder, id, launch.stream, due, real) },
+        Some(due) if !recorder.captures.any() && !launch.is_slowed => unsafe {
+            sampling.timer.time(recorder, id, launch.stream, due, real)
+        },
         _ => None,
     };
     let (result, time) = timed.unwrap_or_else(|| (sampling.timer.untimed(launch.stream, real), os::now()));

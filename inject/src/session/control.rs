@@ -89,10 +89,9 @@ pub fn run(session: &'static Session) {
                 if over {
                     session.stop_collectors();
                 }
-                session
-                    .sampling
-                    .timer
-                    .collect_timings(&session.recorder, if is_due { gpu_wait } else { Duration::ZERO });
+                let deadline = os::later(os::now(), if is_due { gpu_wait } else { Duration::ZERO });
+                session.sampling.timer.collect_timings(&session.recorder, os::until(deadline));
+                session.graphs.collect(&session.recorder, deadline);
             }
         }
         if exiting || over {

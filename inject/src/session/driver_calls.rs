@@ -10,7 +10,7 @@ use kerntap_ledger::Change;
 
 use super::allocations::with_memory;
 use super::state::Session;
-use crate::cuda::{CuResult, Handle};
+use crate::cuda::{CuResult, Graph, Handle};
 use crate::recorder::guard;
 use crate::{cubin, os};
 
@@ -75,11 +75,13 @@ pub fn end_context(end: ContextEnd, real: impl FnOnce() -> CuResult) -> CuResult
         change = match end {
             ContextEnd::Destroy(context) => {
                 session.progress.context_destroyed(context);
+                session.graphs.context_ended(&session.recorder, Some(context), None);
                 Some(Change::ContextDestroyed { context: context as u64 })
             }
             ContextEnd::Release(device) if session.recorder.driver.has_primary_context(device) == Some(true) => None,
             ContextEnd::Reset(device) | ContextEnd::Release(device) => {
                 session.progress.device_reset(device as u32);
+                session.graphs.context_ended(&session.recorder, None, Some(device as u32));
                 Some(Change::DeviceReset { device: device as u32 })
             }
         };
@@ -126,11 +128,14 @@ pub fn build_graph(real: impl FnOnce() -> CuResult) -> CuResult {
     real()
 }
 
-/// `graph` gives the handle that `real` has made, which may have been another graph's before.
-pub fn instantiate(real: impl FnOnce() -> CuResult, graph: impl FnOnce() -> Handle) -> CuResult {
+/// # Safety
+/// `graph` gives the handle that `real` has made from `source`. It may have been another graph's before.
+pub unsafe fn instantiate(real: impl FnOnce() -> CuResult, source: Graph, graph: impl FnOnce() -> Handle) -> CuResult {
     then(build_graph(real), |session| {
         let graph = graph();
         session.recorder.kernel_names.forget_graph(graph);
+        // SAFETY: the driver has just made the handle from the source.
+        unsafe { session.graphs.instantiated(&session.recorder, graph, source) };
         if let Some(tracer) = session.tracing() {
             tracer.replays.forget_graph(graph);
             tracer.leak.saw_graph();

@@ -1,5 +1,6 @@
 //! What a launch hook does: follow the launch's progress, and sample it, measure its counters, or leave it to CUPTI.
 
+use super::graph_calls;
 use super::state::Session;
 use crate::cuda::{CuResult, Handle, Launch, resolve_stream};
 use crate::recorder::{Thread, guard};
@@ -16,9 +17,11 @@ pub unsafe fn around(
     real: impl Fn() -> CuResult,
     describe: impl FnOnce() -> Option<Launch>,
 ) -> CuResult {
-    let Some((session, mut launch)) = Session::recording().and_then(|session| Some((session, describe()?))) else {
-        return real();
+    let Some(session) = Session::recording() else {
+        // SAFETY: `describe` gives the arguments of the call that `real` makes.
+        return unsafe { graph_calls::around_unrecorded_launch(per_thread, real, describe) };
     };
+    let Some(mut launch) = describe() else { return real() };
     launch.stream = resolve_stream(launch.stream, per_thread);
     // SAFETY: `launch` describes the call that `real` makes.
     unsafe {
@@ -46,6 +49,9 @@ unsafe fn sample(session: &'static Session, launch: &Launch, real: &dyn Fn() -> 
     // SAFETY: `launch` describes the call that `real` makes, and a time is only given once the driver has accepted it.
     guard::enter(|thread| unsafe {
         if is_captured(session, launch) {
+            if *result.insert(real()) == 0 {
+                session.graphs.launch_captured(recorder, thread, launch);
+            }
             return;
         }
         thread.id(recorder);
@@ -119,6 +125,16 @@ pub(super) unsafe fn after_traced(
 /// # Safety
 /// `real` launches `graph` on `stream`.
 pub unsafe fn around_graph(per_thread: bool, real: impl Fn() -> CuResult, graph: Handle, stream: Handle) -> CuResult {
+    if let Some(session) = Session::current().filter(|session| session.status().is_sampling()) {
+        let launch = (Launch::of_graph(graph, resolve_stream(stream, per_thread)), Session::program_has_profiler());
+        // SAFETY: `real` makes this launch, and `call` makes it or that of a clone on the same stream.
+        let result = unsafe {
+            session.graphs.replay(&session.recorder, launch, &real, |launch, call| around(false, call, || Some(launch)))
+        };
+        if let Some(result) = result {
+            return result;
+        }
+    }
     let tracer = Session::recording().and_then(Session::tracing);
     let replay = || tracer.map_or_else(&real, |tracer| tracer.replays.replay(&tracer.cupti, graph, &real));
     // SAFETY: the caller's promise.

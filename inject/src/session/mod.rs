@@ -7,6 +7,7 @@ pub mod buffer_callbacks;
 mod checkpoints;
 pub mod control;
 pub mod driver_calls;
+pub mod graph_calls;
 pub mod launch;
 pub mod ranges;
 mod resource_callbacks;

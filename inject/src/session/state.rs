@@ -14,6 +14,7 @@ use super::window::Window;
 use crate::counters::Counters;
 use crate::cuda::Driver;
 use crate::cupti::{Callback, Complete, Request};
+use crate::graphs::Graphs;
 use crate::launcher::Config;
 use crate::memory::Memory;
 use crate::os;
@@ -40,6 +41,7 @@ pub struct Session {
     pub checkpoints: Checkpoints,
     tracer: OnceLock<Tracer>,
     pub sampling: Sampling,
+    pub graphs: Graphs,
     pub counters: Option<Box<Counters>>,
     pub memory: Option<Memory>,
     pub progress: Progress,
@@ -116,6 +118,7 @@ impl Session {
             checkpoints: Checkpoints::default(),
             tracer: OnceLock::new(),
             sampling: Sampling::default(),
+            graphs: Graphs::default(),
             counters,
             memory: (!config.settings.no_memory).then(Memory::new),
             progress: Progress::new(&config.settings),
@@ -166,6 +169,10 @@ impl Session {
     #[inline]
     pub fn tracing(&self) -> Option<&Tracer> {
         self.tracer.get().filter(|_| self.status().uses_cupti())
+    }
+
+    pub fn program_has_profiler() -> bool {
+        PROGRAM_HAS_PROFILER.load(Acquire)
     }
 
     pub fn why_not_traced(&self) -> Option<&Note> {

@@ -111,11 +111,11 @@ impl Sink {
         Some(id)
     }
 
-    /// The id of the work of a kernel or a graph. `None` if it could not be defined.
+    /// The id of some work. `None` if it could not be defined.
     pub fn define_launch(&self, job: Job, place: Option<Place>) -> Option<WorkId> {
         let key = Key::of(("work", job, place));
         self.ids.find(key).map(WorkId).or_else(|| {
-            let id = WorkId::new(self.ids.fresh(), true);
+            let id = WorkId::new(self.ids.fresh(), matches!(job, Job::Kernel { .. } | Job::Graph { .. }));
             self.define(Record::Work(Work { id, job, place }), 0)?;
             self.ids.publish(key, id.0);
             Some(id)

@@ -41,9 +41,9 @@ pub struct Recording {
         ("sample", "Count every launch and time a few; needs no CUPTI and no root", ModeChoice::Sample),
     ]))]
     pub mode: ModeChoice,
-    /// How a trace sees the replays of a CUDA graph
+    /// How the replays of a CUDA graph are seen
     #[arg(long, default_value = "nodes", value_parser = choice(&[
-        ("nodes", "Every kernel of every replay", Graphs::Nodes),
+        ("nodes", "Every kernel of every replay; with --mode sample, the same as `sample`", Graphs::Nodes),
         ("sample", "The kernels of a few replays, and the rest timed whole", Graphs::Sample),
         ("whole", "Each replay as one item, at the lowest cost", Graphs::Whole),
     ]))]
@@ -118,9 +118,6 @@ impl Recording {
         match self.mode {
             _ if self.wait_for_start && self.delay.is_some() => {
                 Some("--delay and --profile-from-start off each say when recording starts: give only one")
-            }
-            ModeChoice::Sample if self.graphs != Graphs::Nodes => {
-                Some("--graphs is for traces: --mode sample always times a graph whole")
             }
             ModeChoice::Sample if self.api != ApiLevel::Key => {
                 Some("--api is for traces: --mode sample sees only launches")

@@ -70,7 +70,7 @@ def test_a_long_kernel_that_runs_once_is_timed(kerntap):
     assert row["total_ns"] == pytest.approx(300 * MILLISECOND, rel=0.1)
 
 
-def test_each_graph_is_timed_whole(kerntap):
+def test_each_graph_can_be_timed_whole(kerntap):
     program = python("""
         graphs = []
         for count in [3, 10]:
@@ -80,7 +80,8 @@ def test_each_graph_is_timed_whole(kerntap):
         for graph in graphs * 50:
             gpu.replay(graph)
     """)
-    trace = kerntap.record(program, *SAMPLE)
+    trace = kerntap.record(program, *SAMPLE, "--graphs", "whole")
+    assert trace.notes == []
     assert trace.column("kernels", "total_ns") == {"(graph 1)": 50 * 60_000, "(graph 2)": 50 * 200_000}
 
 

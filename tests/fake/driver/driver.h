@@ -69,6 +69,9 @@ bool replayed_by_another_thread(void);
 void forbid_during_capture(void);
 CUresult graph_replay(CUgraphExec graph, CUstream stream, bool per_thread);
 
+// timestamp.c
+void download_variable(void *to, CUdeviceptr from, size_t bytes, CUstream stream);
+
 // launch.c
 void *launch_entry_point(const char *symbol, int version, bool per_thread);
 

@@ -31,6 +31,7 @@ static bool is_programmatic(const CUlaunchConfig *config) {
 static CUresult launch(CUfunction function, const CUlaunchConfig *shape, void **args, bool per_thread) {
     Work work = {
         .kind = WORK_KERNEL,
+        .function = function,
         .name = kernel_name(function),
         .duration = args ? *(uint64_t *)args[0] : 1000,
         .grid = {shape->gridDimX, shape->gridDimY, shape->gridDimZ},

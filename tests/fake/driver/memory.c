@@ -12,7 +12,9 @@ CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CU
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
     ENTER(cuMemcpyDtoHAsync_v2, to, from, bytes, stream);
-    return LEAVE(submit(stream, false, transfer(WORK_COPY, CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, bytes)));
+    CUresult result = submit(stream, false, transfer(WORK_COPY, CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, bytes));
+    if (result == CUDA_SUCCESS) download_variable(to, from, bytes, stream_resolve(stream, false));
+    return LEAVE(result);
 }
 
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {

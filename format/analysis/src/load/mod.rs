@@ -10,6 +10,7 @@ mod estimate;
 mod findings;
 mod frames;
 mod gpu_times;
+mod graphs;
 mod host_activity;
 mod join;
 mod launched;

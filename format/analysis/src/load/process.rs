@@ -12,6 +12,7 @@ use super::counters::CounterLoader;
 use super::disturb::Disturbed;
 use super::estimate::estimate;
 use super::findings::Findings;
+use super::graphs::GraphLoader;
 use super::join::{join, order_by_start};
 use super::launched::{LaunchLog, Seen};
 use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_TIME, MAX_UNLISTED, MAX_VARIANTS};
@@ -69,6 +70,7 @@ pub struct ProcessLoader {
     memory: MemoryLoader,
     /// The ids of the works that are whole graphs, as the trace numbers them.
     graph_ids: foldhash::HashSet<WorkId>,
+    sampled_graphs: GraphLoader,
     launch_log: LaunchLog,
     progress: ProgressLoader,
     /// How many of CUPTI's records have no times.
@@ -199,6 +201,9 @@ impl ProcessLoader {
             Record::Layer(layer) => self.call_sites.add_module(layer, &self.texts, shared),
             Record::AutogradThread(thread) => self.call_sites.add_autograd_thread(thread),
             Record::GraphNodes(nodes) => nodes.into_iter().for_each(|node| self.call_sites.add_node(node)),
+            Record::GraphLayout(layout) => self.sampled_graphs.add_layout(layout),
+            Record::GraphState(state) => self.sampled_graphs.add_state(state),
+            Record::GraphTimes(times) => self.sampled_graphs.add_times(times),
             Record::Samples(samples) => samples.into_iter().for_each(|sample| self.call_sites.add_sample(sample)),
             Record::MemoryHolders(holders) => self.memory.add_holders(holders),
             Record::MemorySnapshot(snapshot) => self.memory.add_snapshot(snapshot),
@@ -498,6 +503,9 @@ impl ProcessLoader {
         let windows = Vec::from_iter(self.windows.iter().map(|(opened, closed)| *opened..closed.unwrap_or(u64::MAX)));
         let (sites, launch) = ((&call_sites, &layers), (fault_kernel, launches_block));
         self.progress.finish(&mut process.progress, sites, launch, &windows, relative);
+        let graph_ids = self.graphs.iter().filter_map(|(work, id)| Some((self.works[*work as usize].kernel()?, *id)));
+        let work_by_id = |id| self.work_ids.get(&id).map(|work| self.works[*work as usize]);
+        let graphs = self.sampled_graphs.resolve(graph_ids.collect(), work_by_id, sites, relative);
         let gathered = Gathered { works: self.works.into_values(), node_works, callers, call_sites, layers };
         attribute(&mut process, gathered, relative, shared);
         code_loading::mark(&mut process, shared);
@@ -512,6 +520,7 @@ impl ProcessLoader {
             shared.findings.unlisted += unlisted.iter().map(|(_, count)| *count as f64).sum::<f64>();
             unlisted::share_out(&mut process, unlisted.into_iter());
         }
+        shared.findings.notes.extend(graphs.expand(&mut process));
 
         shared.findings.opened |= !process.windows.is_empty();
         shared.findings.has_work |= !process.ops.is_empty();

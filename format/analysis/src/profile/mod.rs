@@ -29,7 +29,7 @@ pub use self::ids::{KernelId, LineId, NameId};
 pub use self::launch_desc::{GpuOpKind, LaunchDesc};
 pub use self::layers::{Layer, LayerId};
 pub use self::memory::{GpuMemory, Holder, MemoryLevel};
-pub(crate) use self::process::{Caller, Sample};
+pub(crate) use self::process::{Caller, FoldedReplays, Sample};
 pub use self::process::{DeviceKey, Extra, Process, Recency};
 pub use self::progress::Fault;
 pub(crate) use self::stacks::{StackId, StackNode};

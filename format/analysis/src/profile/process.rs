@@ -46,6 +46,8 @@ pub struct Process {
     pub(crate) error_bars: Vec<ErrorBars>,
     /// Executions of works that are not among `ops`, and lie in no step.
     pub(crate) unlisted: Vec<(u32, Tally)>,
+    /// The replays among `ops` whose nodes are known, but are not among `ops` themselves.
+    pub(crate) folded: Vec<FoldedReplays>,
     /// In the order in which they were entered.
     pub(crate) calls: Vec<Call>,
     pub(crate) callers: Vec<Caller>,
@@ -66,6 +68,15 @@ pub struct Process {
     pub(crate) counters: Counters,
     /// It is filled in only by [`RecentRecords`](crate::RecentRecords).
     pub recency: Recency,
+}
+
+/// Each op of this work is a replay of a graph, which runs each of these nodes once.
+pub(crate) struct FoldedReplays {
+    pub work: u32,
+    /// Sums then have the nodes in place of the replay. Otherwise they have both, and the time is the replay's.
+    pub has_node_times: bool,
+    /// The work of each node, with its execution in an average replay.
+    pub nodes: Vec<(u32, Tally)>,
 }
 
 /// How the latest rows of a process relate to the present, and to the rest of its recording.

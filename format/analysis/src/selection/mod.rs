@@ -128,7 +128,7 @@ impl<'a> Selection<'a> {
 
     /// Whether the filter leaves nothing of a profile that has work.
     pub fn matches_nothing(&self) -> bool {
-        self.parts.iter().all(|part| part.ops().next().is_none() && part.unlisted().next().is_none())
+        self.parts.iter().all(|part| part.ops().next().is_none() && part.works().next().is_none())
             && self.profile.processes.iter().any(|process| !process.ops.is_empty())
     }
 

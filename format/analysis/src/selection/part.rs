@@ -182,8 +182,29 @@ impl<'a> Part<'a> {
             let mut tallies = vec![Tally::default(); self.process.works.len()];
             self.ops().for_each(|op| tallies[op.work as usize].add(self.process.span(op)));
             self.unlisted().for_each(|(work, tally)| tallies[work].merge(tally));
+            self.add_folded_nodes(&mut tallies);
             tallies.into_iter().enumerate().map(|(work, tally)| self.process.with_error_bars(work, tally)).collect()
         })
+    }
+
+    /// A filter on GPU work is for the nodes, so it does not choose among the replays.
+    fn add_folded_nodes(&self, tallies: &mut [Tally]) {
+        if self.process.folded.is_empty() {
+            return;
+        }
+        let mut counts = vec![0; tallies.len()];
+        for op in self.process.ops.iter().filter(|op| self.has_call(op.call as usize)) {
+            counts[op.work as usize] += 1;
+        }
+        for replays in &self.process.folded {
+            let count = counts[replays.work as usize];
+            if replays.has_node_times {
+                tallies[replays.work as usize] = Tally::default();
+            }
+            for (work, tally) in replays.nodes.iter().filter(|(work, _)| self.has_work(*work as usize)) {
+                tallies[*work as usize].merge(tally.repeated(count));
+            }
+        }
     }
 
     /// Each selected work that ran, with its executions.

@@ -13,7 +13,10 @@ pub fn kernels(selection: &Selection) -> Vec<KernelStats> {
     let profile = selection.profile;
     let executions = || {
         selection.parts.iter().flat_map(|part| {
-            part.ops().filter_map(|op| Some((part.process.work(op).kernel()?.0 as usize, part.process.span(op))))
+            // A replay whose nodes are summed in its place has an empty tally.
+            let ops =
+                part.ops().filter(|op| part.process.folded.is_empty() || part.tallies()[op.work as usize].count > 0);
+            ops.filter_map(|op| Some((part.process.work(op).kernel()?.0 as usize, part.process.span(op))))
         })
     };
     let mut tallies = vec![Tally::default(); profile.kernels.len()];

@@ -17,6 +17,8 @@ pub struct Definitions {
     works: Vec<Work>,
     /// The texts that other definitions refer to.
     referenced: HashSet<TextId>,
+    /// The works that the nodes of graphs refer to.
+    node_works: HashSet<WorkId>,
     /// In the order in which they were written.
     others: Vec<Record>,
     graph_nodes: VecDeque<GraphNode>,
@@ -44,6 +46,7 @@ impl Definitions {
             Record::Layer(layer) => {
                 self.referenced.extend(layer.parent.map(|(_, name)| name).into_iter().chain([layer.class]))
             }
+            Record::GraphLayout(ref layout) => self.node_works.extend(layout.nodes.iter().filter_map(|node| node.work)),
             Record::OpSite(site) => _ = self.referenced.insert(site.op),
             _ => {}
         }
@@ -55,7 +58,8 @@ impl Definitions {
     }
 
     /// Drops the texts and works that are neither among the first, nor among the last, nor in use.
-    pub fn prune(&mut self, mut used_texts: HashSet<TextId>, used_works: HashSet<WorkId>) {
+    pub fn prune(&mut self, mut used_texts: HashSet<TextId>, mut used_works: HashSet<WorkId>) {
+        used_works.extend(&self.node_works);
         used_texts.extend(&self.referenced);
         prune(&mut self.texts, |text| text.id, &used_texts);
         prune(&mut self.works, |work| work.id, &used_works);
