@@ -112,7 +112,25 @@ fn record() -> impl Strategy<Value = Record> {
         },
     );
     let launched = |[a, b, ..]: [u64; 5]| Launched { correlation: Correlation(a as u32), work: WorkId(b as u32) };
+    let layout_node = (proptest::option::of(any::<u32>().prop_map(WorkId)), number(), vec(any::<u32>(), 0..4))
+        .prop_map(|(work, capture, dependencies)| LayoutNode { work, capture, dependencies });
+    let graph_state =
+        (any::<[u32; 2]>(), number(), number(), ".*").prop_map(|([graph, layout], time, earlier_replays, refusal)| {
+            GraphState { graph, time: Nanos(time), earlier_replays, layout, refusal }
+        });
+    let graph_times = (any::<(u32, bool)>(), number(), number(), vec(number(), 0..9)).prop_map(
+        |((layout, is_first_launch), time, overhead_ns, elapsed_ns)| GraphTimes {
+            layout,
+            time: Nanos(time),
+            is_first_launch,
+            overhead_ns,
+            elapsed_ns,
+        },
+    );
     prop_oneof![
+        (any::<u32>(), vec(layout_node, 0..9)).prop_map(|(id, nodes)| Record::GraphLayout(GraphLayout { id, nodes })),
+        graph_state.prop_map(Record::GraphState),
+        graph_times.prop_map(Record::GraphTimes),
         progress.prop_map(Record::Progress),
         fault.prop_map(Record::GpuFault),
         any::<(u32, bool)>()

@@ -1,4 +1,4 @@
-//! The driver calls that read, copy, edit and launch CUDA graphs. All of them exist from CUDA 12.3.
+//! The driver calls that read, copy, edit and instantiate CUDA graphs. All of them exist from CUDA 12.3.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
@@ -40,7 +40,6 @@ functions! {
     instantiate = "cuGraphInstantiateWithFlags" as unsafe extern "C" fn(*mut Handle, Handle, u64) -> CuResult,
     flags = "cuGraphExecGetFlags" as unsafe extern "C" fn(Handle, *mut u64) -> CuResult,
     set_enabled = "cuGraphNodeSetEnabled" as unsafe extern "C" fn(Handle, Node, c_uint) -> CuResult,
-    launch = "cuGraphLaunch" as unsafe extern "C" fn(Handle, Handle) -> CuResult,
     destroy_executable = "cuGraphExecDestroy" as Destroy,
     pointer_attribute = "cuPointerGetAttribute" as unsafe extern "C" fn(*mut u64, CUpointer_attribute, u64) -> CuResult,
     load_module = "cuModuleLoadData" as unsafe extern "C" fn(*mut Handle, *const c_char) -> CuResult,
@@ -71,6 +70,12 @@ pub struct Node(usize);
 
 /// An executable graph that the library has made, and destroys.
 pub struct OwnExecutable(usize);
+
+impl OwnExecutable {
+    pub fn handle(&self) -> Handle {
+        self.0 as Handle
+    }
+}
 
 /// A kernel that the library has loaded, in a context that is taken to be alive. Its one parameter is an address.
 #[derive(Clone, Copy)]
@@ -420,13 +425,6 @@ impl GraphCalls {
     pub fn disable(&self, executable: &OwnExecutable, node: Node) -> Option<()> {
         // SAFETY: both are alive.
         succeeded(unsafe { self.set_enabled?(executable.0 as Handle, node, 0) })
-    }
-
-    /// # Safety
-    /// The program is launching, on `stream`, a graph that does the same work.
-    pub unsafe fn launch(&self, executable: &OwnExecutable, stream: Handle) -> Option<()> {
-        // SAFETY: the executable and the stream are live.
-        succeeded(unsafe { self.launch?(executable.0 as Handle, stream) })
     }
 
     /// One that is still running is freed when it ends.

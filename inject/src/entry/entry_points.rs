@@ -55,9 +55,9 @@ impl Hook {
     }
 }
 
-/// `$body` sees the arguments, `$real`, which makes the real call, and `$per_thread`.
+/// `$body` sees the arguments, `$real`, which makes the real call, `$per_thread`, and if it asks the real `$function`.
 macro_rules! hooks {
-    ($($group:ident: $($name:ident)|+, $arguments:tt => |$real:ident, $per_thread:pat_param| $body:expr;)*) => {
+    ($($group:ident: $($name:ident)|+, $arguments:tt => |$real:ident, $per_thread:pat_param $(, $function:ident)?| $body:expr;)*) => {
         static HOOKS: &[&[Hook]] = &[$(&$group::HOOKS),*];
         $(mod $group {
             use super::*;
@@ -66,11 +66,11 @@ macro_rules! hooks {
             pub static HOOKS: [Hook; [$(stringify!($name)),+].len()] =
                 [$(Hook { name: c_name(concat!(stringify!($name), "\0")), reals: &REALS, trampoline }),+];
 
-            hooks!(@group $arguments $real, $per_thread, $body);
+            hooks!(@group $arguments $real, $per_thread, [$($function)?] $body);
             $(hooks!(@export $name $arguments);)+
         })*
     };
-    (@group ($($argument:ident: $type:ty),*) $real:ident, $per_thread:pat_param, $body:expr) => {
+    (@group ($($argument:ident: $type:ty),*) $real:ident, $per_thread:pat_param, [$($function:ident)?] $body:expr) => {
         #[allow(clippy::too_many_arguments, unused_unsafe)]
         #[inline(never)]
         unsafe fn hook(address: usize, $per_thread: bool, $($argument: $type),*) -> CuResult {
@@ -79,6 +79,7 @@ macro_rules! hooks {
             unsafe {
                 let function = std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> CuResult>(address);
                 let $real = || function($($argument),*);
+                $(let $function = function;)?
                 $body
             }
         }
@@ -130,7 +131,7 @@ hooks! {
         (config: *const CUlaunchConfig, function: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void)
         => |real, per_thread| launch::around(per_thread, real, || Launch::of_config(function, config));
     graph: cuGraphLaunch | cuGraphLaunch_ptsz, (graph: Handle, stream: Handle)
-        => |real, per_thread| launch::around_graph(per_thread, real, graph, stream);
+        => |_real, per_thread, launch| launch::around_graph(per_thread, |graph| launch(graph, stream), graph, stream);
 
     // Where signatures differ, the six words that both architectures pass in registers are handed on unread.
     begin_capture: cuStreamBeginCapture | cuStreamBeginCapture_ptsz | cuStreamBeginCapture_v2

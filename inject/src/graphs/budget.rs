@@ -15,20 +15,17 @@ const SETTLED_SHARE: u64 = 1000;
 /// The distance between two measurements is half the replays so far, until it reaches this many and a 64th of them.
 const USUAL_DISTANCE: u64 = 512;
 
-/// The three shares add up to 0.3% of the time.
+/// The four shares add up to 0.3% of the time.
+#[derive(Default)]
 pub struct Budgets {
     /// Reading stacks during captures, and reading and copying each graph that is instantiated.
     pub reading: Budget<{ 2000 * MILLISECOND }, 2000>,
     /// Repeating the program's updates.
     pub updating: Budget<{ 200 * MILLISECOND }, 2000>,
-    /// Building clones, and what they add to a replay.
-    pub measuring: Budget<{ 1000 * MILLISECOND }, 500>,
-}
-
-impl Budgets {
-    pub fn new() -> Self {
-        Self { reading: Budget::default(), updating: Budget::default(), measuring: Budget::default() }
-    }
+    /// Building clones. The credit is for a server that has hundreds of graphs.
+    pub building: Budget<{ 4000 * MILLISECOND }, 1000>,
+    /// What a clone adds to a replay.
+    pub measuring: Budget<{ 500 * MILLISECOND }, 1000>,
 }
 
 /// Starts with `CREDIT_NS`, which is also the most that it holds, and earns one part in `SHARE` of the time.
@@ -50,6 +47,10 @@ impl<const CREDIT_NS: u64, const SHARE: u64> Budget<CREDIT_NS, SHARE> {
     /// Work that can wait asks this, which leaves most of the credit to work that cannot.
     pub fn has_plenty(&self) -> bool {
         self.debt_ns() < CREDIT_NS / 2
+    }
+
+    pub fn allows(&self, is_urgent: bool) -> bool {
+        if is_urgent { self.has_credit() } else { self.has_plenty() }
     }
 
     pub fn spend(&self, cost_ns: u64) {

@@ -196,13 +196,13 @@ impl Graphs {
     /// followed, and nothing was launched. `is_watched` says that the program runs a profiler of its own.
     ///
     /// # Safety
-    /// `real` makes `launch`.
+    /// The program is making `launch`, and `real` launches the graph that it is given on the same stream.
     #[inline]
     pub unsafe fn replay(
         &self,
         recorder: &'static Recorder,
         (launch, is_watched): (Launch, bool),
-        real: &dyn Fn() -> CuResult,
+        real: &dyn Fn(Handle) -> CuResult,
         record: impl FnOnce(Launch, &dyn Fn() -> CuResult) -> CuResult,
     ) -> Option<CuResult> {
         let (shared, followed) = guard::enter(|_| {
@@ -218,7 +218,8 @@ impl Graphs {
         })??;
         let (executable, plan) = guard::enter(|_| {
             let mut executable = followed.lock()?;
-            if followed.has_missed_call.load(Relaxed) || recorder.sink.status.has_ended() {
+            let gives_up = followed.has_missed_call.load(Relaxed) || recorder.sink.status.has_ended();
+            if gives_up && executable.model.contents.is_some() {
                 shared.events.relaxed(|| executable.model.forget(shared, Refusal::ConcurrentUse));
             } else if is_watched && executable.model.twin.is_ok() {
                 shared.events.relaxed(|| executable.model.refuse(shared, Refusal::OtherProfiler));
@@ -231,10 +232,10 @@ impl Graphs {
         let result = Cell::new(None);
         // SAFETY: the plan was made for this launch, and the lock has been held since.
         let run = || os::shielded(|| unsafe { executable.borrow_mut().launch(shared, &launch, &plan, real, &result) });
-        // The clone's launch passes the hooks too, and the guard keeps them from following it. `record` may hold it.
+        // The guard keeps the hooks from following the library's own calls. `record` may be holding it already.
         let guarded = || {
             guard::enter(|_| run()).unwrap_or_else(run);
-            result.get().unwrap_or_else(real)
+            result.get().unwrap_or_else(|| real(launch.target))
         };
         Some(record(Launch { is_slowed: plan.is_slowed, ..launch }, &guarded))
     }

@@ -130,7 +130,7 @@ impl Executable {
                 // SAFETY: the program is launching on this stream.
                 shared.events.relaxed(|| unsafe { self.prepare(recorder, shared, launch, is_ordered, make_room) })
             };
-            match shared.budgets.measuring.pay_for(prepare) {
+            match shared.budgets.building.pay_for(prepare) {
                 Ok(prepared) => (plan.action, plan.built_in_ns) = prepared,
                 Err(refusal) => self.model.refuse(shared, refusal),
             }
@@ -141,10 +141,11 @@ impl Executable {
     }
 
     fn may_measure(&self, recorder: &Recorder, shared: &Shared) -> bool {
-        let (Ok(twin), budget) = (&self.model.twin, &shared.budgets.measuring) else { return false };
-        let is_urgent = self.layout.schedule.measurements < URGENT_MEASUREMENTS;
-        if self.layout.id == 0 || !(budget.has_plenty() || is_urgent && budget.has_credit()) || recorder.captures.any()
-        {
+        let (Ok(twin), budgets) = (&self.model.twin, &shared.budgets) else { return false };
+        let measurements = self.layout.schedule.measurements;
+        let is_affordable = budgets.measuring.allows(measurements < URGENT_MEASUREMENTS)
+            && (twin.current().is_some() || budgets.building.allows(measurements == 0));
+        if self.layout.id == 0 || !is_affordable || recorder.captures.any() {
             return false;
         }
         if twin.is_being_measured() {
@@ -225,25 +226,25 @@ impl Executable {
         Some(())
     }
 
-    /// Launches the clone or, by `real`, the program's graph. `result` is set as soon as one of them has been launched,
+    /// Launches the clone or the program's graph. `result` is set as soon as one of them has been launched,
     /// so that a panic cannot lead to a second launch.
     ///
     /// # Safety
-    /// `plan` was made for `launch`, which `real` makes.
+    /// `plan` was made for `launch`, and `real` launches the graph that it is given on the same stream.
     pub unsafe fn launch(
         &mut self,
         shared: &Shared,
         launch: &Launch,
         plan: &Plan,
-        real: &dyn Fn() -> CuResult,
+        real: &dyn Fn(Handle) -> CuResult,
         result: &Cell<Option<CuResult>>,
     ) {
         if plan.action == Action::Clone {
             // SAFETY: the plan has found the clone current, and the stream in its context.
-            unsafe { self.launch_clone(shared, launch.stream, plan, result) };
+            unsafe { self.launch_clone(shared, launch.stream, plan, real, result) };
         }
         if result.get().is_none() {
-            result.set(Some(real()));
+            result.set(Some(real(launch.target)));
             if result.get() != Some(0) {
                 return;
             }
@@ -262,13 +263,19 @@ impl Executable {
     /// # Safety
     /// The program is launching its graph on `stream`, which is in the clone's context.
     #[cold]
-    unsafe fn launch_clone(&mut self, shared: &Shared, stream: Handle, plan: &Plan, result: &Cell<Option<CuResult>>) {
+    unsafe fn launch_clone(
+        &mut self,
+        shared: &Shared,
+        stream: Handle,
+        plan: &Plan,
+        real: &dyn Fn(Handle) -> CuResult,
+        result: &Cell<Option<CuResult>>,
+    ) {
         let Some((clone, instruments)) = self.model.twin.as_ref().ok().and_then(|twin| twin.current()) else {
             return;
         };
         let time = os::now();
-        // SAFETY: the clone is current, so it does what the program's graph would.
-        if unsafe { shared.calls.launch(clone, stream) }.is_none() {
+        if real(clone.handle()) != 0 {
             return;
         }
         result.set(Some(0));

@@ -82,7 +82,7 @@ impl Shared {
             calls: GraphCalls::find(),
             events: Events::find(),
             memory: MemoryQueries::find(),
-            budgets: Budgets::new(),
+            budgets: Budgets::default(),
             captured: Mutex::default(),
             followed: Quota::default(),
             instantiated: Quota::default(),

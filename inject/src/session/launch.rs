@@ -123,18 +123,24 @@ pub(super) unsafe fn after_traced(
 }
 
 /// # Safety
-/// `real` launches `graph` on `stream`.
-pub unsafe fn around_graph(per_thread: bool, real: impl Fn() -> CuResult, graph: Handle, stream: Handle) -> CuResult {
+/// `run` launches the graph that it is given on `stream`, and the program is launching `graph`.
+pub unsafe fn around_graph(
+    per_thread: bool,
+    run: impl Fn(Handle) -> CuResult,
+    graph: Handle,
+    stream: Handle,
+) -> CuResult {
     if let Some(session) = Session::current().filter(|session| session.status().is_sampling()) {
         let launch = (Launch::of_graph(graph, resolve_stream(stream, per_thread)), Session::program_has_profiler());
-        // SAFETY: `real` makes this launch, and `call` makes it or that of a clone on the same stream.
+        // SAFETY: `run` launches on this stream, and `call` launches the graph or its clone through it.
         let result = unsafe {
-            session.graphs.replay(&session.recorder, launch, &real, |launch, call| around(false, call, || Some(launch)))
+            session.graphs.replay(&session.recorder, launch, &run, |launch, call| around(false, call, || Some(launch)))
         };
         if let Some(result) = result {
             return result;
         }
     }
+    let real = || run(graph);
     let tracer = Session::recording().and_then(Session::tracing);
     let replay = || tracer.map_or_else(&real, |tracer| tracer.replays.replay(&tracer.cupti, graph, &real));
     // SAFETY: the caller's promise.

@@ -99,9 +99,8 @@ def test_an_old_cupti_traces_by_node_and_says_so(kerntap, write_program):
     assert (trace.calls["large 0"], trace.notes) == (400, ["graphs-by-node"])
 
 
-@pytest.mark.parametrize("flags", [["--graphs", "whole"], ["--api", "all"]])
-def test_options_for_traces_are_refused_with_sampling(kerntap, flags):
-    assert flags[0] in kerntap.run("--mode", "sample", *flags, "true", status=125).stderr
+def test_an_option_for_traces_is_refused_with_sampling(kerntap):
+    assert "--api" in kerntap.run("--mode", "sample", "--api", "all", "true", status=125).stderr
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,7 @@ def test_each_entry_point_is_recorded_once(kerntap, build, mode, route):
 
     assert trace.stdout == kerntap.bare(command).stdout, "another of the driver's functions ran"
     assert trace.health["mode"] == mode
-    expected = KERNELS + (["node", "node_ptsz"] if mode == "trace" else [])
-    # Without CUPTI, each of the two graph launches is an item in place of its kernel.
+    expected = [*KERNELS, "node", "node_ptsz"]
     assert trace.totals["kernels"] == len(trace.rows("launches")) == len(KERNELS) + 2
     rows = [row for row in trace.rows("launches") if row["name"] in expected]
     assert sorted(row["name"] for row in rows) == sorted(expected)

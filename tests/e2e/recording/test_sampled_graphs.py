@@ -79,7 +79,8 @@ def test_copies_and_memsets_are_listed(kerntap):
     """)
     traces = [kerntap.record(program, "--mode", mode, output=f"{mode}.ktap") for mode in ["trace", "sample"]]
     traced, sampled = ({row["layer"]: row["self_ns"] for row in trace.rows("layers")} for trace in traces)
-    assert sampled == traced and sampled["(copies)"] == 50 * 8000
+    assert sampled == traced
+    assert sampled["(copies)"] == 50 * 8000
 
 
 FOLLOWED = [
@@ -114,7 +115,8 @@ def test_a_clone_does_what_the_graph_would(kerntap, build, case):
 )
 def test_a_graph_that_cannot_be_cloned_is_timed_whole(kerntap, build, case, reason, has_nodes):
     trace, clones = record_case(kerntap, build, case)
-    assert clones == 0 and reason in trace.message("graphs-whole")
+    assert clones == 0
+    assert reason in trace.message("graphs-whole")
     calls = {name: count for name, count in trace.calls.items() if "nccl" not in name}
     assert calls == {"(graph 1)": 120, **(CHAIN if has_nodes else {})}
     times = {name: time for name, time in trace.column("kernels", "total_ns").items() if time is not None}
@@ -124,8 +126,10 @@ def test_a_graph_that_cannot_be_cloned_is_timed_whole(kerntap, build, case, reas
 @pytest.mark.parametrize(("case", "reason"), [("child-update", "cannot follow"), ("failed-update", "failed")])
 def test_no_clone_runs_after_an_update_that_is_not_followed(kerntap, build, case, reason):
     trace, clones = record_case(kerntap, build, case)
-    assert 0 < clones < 20 and trace.calls["(graph 1)"] == 100
-    assert "100 replays" in trace.message("graphs-whole") and reason in trace.message("graphs-whole")
+    assert 0 < clones < 20
+    assert trace.calls["(graph 1)"] == 100
+    assert "100 replays" in trace.message("graphs-whole")
+    assert reason in trace.message("graphs-whole")
 
 
 @pytest.mark.parametrize(
@@ -149,21 +153,22 @@ def test_nodes_that_are_not_found_in_the_clone_are_read_from_it(kerntap, build):
 def test_an_old_driver_times_graphs_whole(kerntap, write_program):
     kerntap.install("11.8")
     trace = kerntap.record(write_program(MODEL), *SAMPLE)
-    assert trace.calls == {"(graph 1)": 300} and "older than CUDA 12.3" in trace.message("graphs-whole")
+    assert trace.calls == {"(graph 1)": 300}
+    assert "older than CUDA 12.3" in trace.message("graphs-whole")
 
 
 def test_a_server_with_more_clones_than_fit_has_times_for_all(kerntap):
     program = python("""
         graphs = []
-        for size in range(60):
+        for size in range(200):
             with gpu.capture() as graph:
-                gpu.launch("size %d" % size, 1000 + size, 300, stream=1)
+                gpu.launch("size %d" % size, 1000 + size, 80, stream=1)
             graphs.append(graph)
         for graph in graphs * 4:
             gpu.replay(graph), gpu.sync()
     """)
     trace = kerntap.record(program, *SAMPLE)
-    assert trace.column("kernels", "total_ns") == {f"size {size}": 1200 * (1000 + size) for size in range(60)}
+    assert trace.column("kernels", "total_ns") == {f"size {size}": 320 * (1000 + size) for size in range(200)}
 
 
 def test_a_long_run_keeps_every_step_and_exact_sums(kerntap):
@@ -178,7 +183,8 @@ def test_a_long_run_keeps_every_step_and_exact_sums(kerntap):
     trace = kerntap.record(program, *SAMPLE)
     assert (trace.notes, trace.calls) == (["graphs-folded"], {"many": 7000 * 299, "one": 7000})
     assert trace.column("kernels", "total_ns") == {"many": 7000 * 299 * 200, "one": 7000 * 5000}
-    assert len(trace.rows("steps")) == 7000 and trace.path.stat().st_size < 100_000
+    assert len(trace.rows("steps")) == 7000
+    assert trace.path.stat().st_size < 100_000
     (row,) = json.loads(trace.render("kernels", "json", "--steps", "10:20", "--kernels", "one"))["rows"]
     assert (row["name"], row["calls"], row["total_ns"]) == ("one", 10, 50_000)
 
@@ -188,4 +194,5 @@ def test_the_timestamp_kernel_assembles(build):
     source = (ROOT / "inject/src/graphs/timestamp.ptx").read_text()
     for target in ["sm_75", "sm_90", "sm_120"]:
         symbols = subprocess.check_output(["nm", build.cubin(source, target)], text=True)
-        assert "kerntap_timestamp" in symbols and "kerntap_slots" in symbols
+        assert "kerntap_timestamp" in symbols
+        assert "kerntap_slots" in symbols

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use kerntap_trace::{GraphState, Note, NoteId};
 
 use super::layout::{Layout, Node, Timeline};
+use crate::load::limits::MAX_UNLISTED;
 use crate::load::shared::readable;
 use crate::profile::timeline::GpuEvent;
 use crate::profile::{ErrorBars, FoldedReplays, Tally};
@@ -94,7 +95,7 @@ impl SampledGraphs {
             let Some((key, time)) = self.state_of(process, op, &graphs) else { continue };
             *replays.entry(key).or_default() += 1;
             if let Some(layout) = self.layouts.get_mut(&self.states[&key.0][key.1].layout) {
-                layout.count_replay(time);
+                layout.count_replay(time, process.span(op));
                 node_ops = node_ops.saturating_add(if layout.has_times() { layout.nodes.len() } else { 0 });
             }
         }
@@ -180,13 +181,18 @@ impl SampledGraphs {
                 process.unlisted.push((work, tally));
                 continue;
             };
-            let (mut left, mut whole) = (tally.count, 0);
+            let (mut left, mut by_layout) = (tally.count, BTreeMap::<Option<u32>, u64>::new());
             for (place, state) in states.iter().enumerate() {
                 let all = states.get(place + 1).map(|next| next.earlier_replays.saturating_sub(state.earlier_replays));
                 let counted = replays.entry((graph, place)).or_default();
                 let count = all.map_or(left, |all| all.saturating_sub(*counted).min(left));
-                (left, *counted) = (left - count, *counted + count);
-                let layout = self.layout_of((graph, place)).filter(|_| count > 0);
+                (left, *counted) = (left - count, counted.saturating_add(count));
+                *by_layout.entry(self.layout_of((graph, place)).map(|(id, _)| id)).or_default() += count;
+            }
+            let mut whole = 0;
+            for (id, count) in by_layout.into_iter().filter(|(_, count)| *count > 0) {
+                let fits = |layout: &Layout| count.saturating_mul(layout.nodes.len() as u64) <= MAX_UNLISTED;
+                let layout = id.map(|id| (id, &self.layouts[&id])).filter(|(_, layout)| fits(layout));
                 let nodes = layout.and_then(|layout| works.of(process, work, layout));
                 if nodes.is_none() || layout.is_some_and(|(_, layout)| !layout.has_times()) {
                     whole += count;
@@ -246,4 +252,43 @@ fn fold(process: &mut Process, replay: u32, nodes: &[(u32, Tally)], has_node_tim
     process.error_bars[work] = process.error_bars[replay as usize];
     process.folded.push(FoldedReplays { work: work as u32, has_node_times, nodes: nodes.to_vec() });
     work as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use kerntap_trace::GraphTimes;
+
+    use super::*;
+    use crate::GpuOpKind;
+
+    #[test]
+    fn replays_that_were_only_counted_get_the_nodes_that_they_ran() {
+        let graph = KernelId(0);
+        let layout = |kernel, elapsed_ns| {
+            let node =
+                Node { job: Some(GpuOpKind::shapeless(KernelId(kernel))), capture: None, dependencies: Vec::new() };
+            (
+                kernel,
+                Layout::new(vec![node], vec![GraphTimes { elapsed_ns: vec![elapsed_ns], ..GraphTimes::default() }]),
+            )
+        };
+        let state = |(earlier_replays, layout)| GraphState { earlier_replays, layout, ..GraphState::default() };
+        let graphs = SampledGraphs {
+            ids: [(graph, 1)].into_iter().collect(),
+            layouts: [layout(1, 1000), layout(2, 5000)].into_iter().collect(),
+            states: [(1, [(0, 1), (30, 2), (50, 0), (55, 1)].map(state).to_vec())].into(),
+        };
+        let mut process = Process::default();
+        process
+            .works
+            .push(LaunchDesc { estimated: true, ..LaunchDesc::unattributed(GpuOpKind::shapeless(graph), None) });
+        process.unlisted.push((0, Tally::default().repeated(100)));
+        let notes = graphs.expand(&mut process);
+        let row = |(work, tally): &(u32, Tally)| {
+            (process.works[*work as usize].kernel().unwrap().0, tally.count, tally.total_ns())
+        };
+        let rows = Vec::from_iter(process.unlisted.iter().map(row));
+        assert_eq!(rows, [(1, 75, Some(75_000)), (2, 20, Some(100_000)), (0, 5, None)]);
+        assert!(matches!(&notes[..], [note] if note.message.contains("5 replays")));
+    }
 }

@@ -4,8 +4,8 @@ use kerntap_trace::GraphTimes;
 
 use crate::load::call_sites::{Captured, Owner};
 use crate::load::limits::MAX_DURATION;
-use crate::profile::ErrorBars;
-use crate::{GpuOpKind, LaunchDesc, LayerId, Process};
+use crate::profile::{ErrorBars, Tally};
+use crate::{GpuOpKind, LaunchDesc, LayerId, Process, Span};
 
 /// A replay is estimated from this many measurements, the nearest in time.
 const NEAREST: usize = 7;
@@ -17,6 +17,10 @@ const KERNEL_BIAS_NS: f64 = 200.0;
 const OTHER_BIAS_NS: f64 = 2000.0;
 /// The spread that is assumed of a single measurement.
 const SINGLE_SPREAD: f64 = 0.1;
+/// A whole replay may take this share more than its nodes one after another, or less than its longest path, and this
+/// much more for its launch. Beyond that, it did not run as the measured replays did.
+const WHOLE_TOLERANCE: f64 = 0.25;
+const LAUNCH_NS: f64 = 20_000.0;
 
 pub struct Node {
     /// `None` if it runs nothing on the GPU.
@@ -55,8 +59,8 @@ pub struct Layout {
     pub nodes: Vec<Node>,
     /// By time.
     measurements: Vec<GraphTimes>,
-    /// For each measurement, how many listed replays are nearest to it.
-    replays: Vec<u64>,
+    /// For each measurement, the listed replays that are nearest to it, with their times as a whole.
+    replays: Vec<Tally>,
 }
 
 impl Layout {
@@ -67,7 +71,7 @@ impl Layout {
             measurements.retain(|times| !times.is_first_launch);
         }
         measurements.sort_by_key(|times| times.time);
-        Self { nodes, replays: vec![0; measurements.len()], measurements }
+        Self { nodes, replays: vec![Tally::default(); measurements.len()], measurements }
     }
 
     pub fn has_times(&self) -> bool {
@@ -84,10 +88,10 @@ impl Layout {
         candidates.min_by_key(|index| self.measurements[*index].time.0.abs_diff(time)).unwrap_or(0)
     }
 
-    pub fn count_replay(&mut self, time: u64) {
+    pub fn count_replay(&mut self, time: u64, whole: Option<Span>) {
         let nearest = self.nearest_measurement(time);
-        if let Some(count) = self.replays.get_mut(nearest) {
-            *count += 1;
+        if let Some(replays) = self.replays.get_mut(nearest) {
+            replays.add(whole);
         }
     }
 
@@ -112,15 +116,32 @@ impl Layout {
         Timeline { duration: ends.into_iter().max().unwrap_or(0), ..timeline }
     }
 
+    /// By what share of the nodes' time the replays that were timed whole disagree with them. That happens when the
+    /// kernels' times depend on data that changes between two measurements.
+    fn unexplained_share(&self) -> f64 {
+        let (mut unexplained, mut all) = (0.0, 0.0);
+        for (measurement, replays) in self.replays.iter().enumerate() {
+            let Some(whole) = replays.mean_ns() else { continue };
+            let timeline = self.timeline(measurement);
+            let (path, sum) = (timeline.duration as f64, timeline.nodes.iter().map(|(_, ns)| *ns as f64).sum::<f64>());
+            if whole > sum * (1.0 + WHOLE_TOLERANCE) + LAUNCH_NS || whole < path * (1.0 - WHOLE_TOLERANCE) {
+                unexplained += (whole - sum).max(path - whole) * replays.count as f64;
+            }
+            all += sum * replays.count as f64;
+        }
+        unexplained / all.max(1.0)
+    }
+
     /// For each node that has a job, its mean duration over the listed replays, and the error of that.
     pub fn means(&self) -> Vec<(u64, ErrorBars)> {
         let count = self.measurements.len() as f64;
-        let is_listed = self.replays.iter().any(|replays| *replays > 0);
+        let is_listed = self.replays.iter().any(|replays| replays.count > 0);
         let weights: Vec<f64> =
-            self.replays.iter().map(|replays| if is_listed { *replays as f64 } else { 1.0 }).collect();
+            self.replays.iter().map(|replays| if is_listed { replays.count as f64 } else { 1.0 }).collect();
         let all_weights: f64 = weights.iter().sum();
         let has_branches =
             self.nodes.iter().enumerate().skip(1).any(|(place, node)| !node.dependencies.contains(&(place - 1)));
+        let bias_share = BIAS_SHARE + self.unexplained_share();
         let mean_and_error = |place: usize| {
             let weighted = weights.iter().enumerate().filter(|(_, weight)| **weight > 0.0);
             let mean =
@@ -130,7 +151,7 @@ impl Layout {
             let squares: f64 = measured.map(|duration| (duration - mean).powi(2)).sum();
             let spread_squared = if count < 2.0 { (SINGLE_SPREAD * mean).powi(2) } else { squares / (count - 1.0) };
             let is_plain = matches!(self.nodes[place].job, Some(GpuOpKind::Kernel { .. })) && !has_branches;
-            let bias = BIAS_SHARE * mean + if is_plain { KERNEL_BIAS_NS } else { OTHER_BIAS_NS };
+            let bias = bias_share * mean + if is_plain { KERNEL_BIAS_NS } else { OTHER_BIAS_NS };
             // The measurements come ever more rarely, so the later half of them carries nearly all the weight.
             (mean.round() as u64, ErrorBars { variance: spread_squared / (count / 2.0).max(1.0), bias })
         };
@@ -171,5 +192,17 @@ mod tests {
         let timeline = layout.timeline(2);
         assert_eq!(timeline.nodes, [(0, 1000), (1000, 5000), (1000, 2000), (6000, 1000)]);
         assert_eq!(timeline.duration, 7000);
+    }
+
+    #[test]
+    fn replays_that_take_longer_than_their_nodes_widen_the_error() {
+        let bias = |whole_ns| {
+            let node = Node { job: Some(GpuOpKind::Memset { bytes: 1 }), capture: None, dependencies: Vec::new() };
+            let mut layout =
+                Layout::new(vec![node], vec![GraphTimes { elapsed_ns: vec![1_000_000], ..GraphTimes::default() }]);
+            layout.count_replay(0, Some(Span { start: 0, end: whole_ns }));
+            layout.means()[0].1.bias.round()
+        };
+        assert_eq!([1_100_000, 3_000_000, 400_000].map(bias), [32_000.0, 2_032_000.0, 632_000.0]);
     }
 }
