@@ -6,6 +6,7 @@ The programs that the selected tests need all start at once, and then take turns
 import contextlib
 import csv
 import os
+import re
 import shutil
 import tempfile
 from collections import Counter, defaultdict
@@ -294,8 +295,10 @@ def against_trace(name, other="sampled"):
 def test_samples_agree_with_a_trace(recordings, figure, name, other):
     traced, sampled = recordings.trace(f"{name}-traced"), recordings.trace(other, "sample")
     estimates = {row["mangled"]: row for row in sampled.rows("kernels")}
+    # The driver may run a graph's copy or memset as a kernel of its own, which only a trace sees as one.
+    calls = {name: count for name, count in traced.calls.items() if not re.match(r"mem(cpy|set)\d", name)}
     require("graphs-whole" not in sampled.notes, f"a graph was not cloned: {sampled.health}")
-    top = [(row, estimates[row["mangled"]]) for row in traced.rows("kernels")[:20]]
+    top = [(row, estimates[row["mangled"]]) for row in traced.rows("kernels") if row["mangled"] in calls][:20]
     errors = [(estimate["total_ns"] or 0) / row["total_ns"] - 1 for row, estimate in top]
     wrong = [
         f"{error:+.1%} of {row['total_ns'] // row['calls']} ns x {row['calls']}: {row['name'][:80]}"
@@ -316,7 +319,7 @@ def test_samples_agree_with_a_trace(recordings, figure, name, other):
         f"top 20: median {sorted(map(abs, errors))[len(top) // 2]:.1%}, "
         f"worst {max(errors, key=abs):+.1%}, {within} within their error bars; {misplaced:.1%} on another layer"
     )
-    require_same_counts(sampled.calls, traced.calls)
+    require_same_counts(sampled.calls, calls)
     assert abs(total) <= (0.03 if name in ("graph", "server") else 0.05)
     assert not wrong, "\n".join(wrong)
     assert misplaced <= 0.08

@@ -7,6 +7,7 @@
 
 uint64_t fakeGraphDigest(void), fakeGraphOverlaps(void), fakeInstrumentedReplays(void);
 long fakeLiveGraphs(void);
+void fakeWaitForDownloads(void);
 
 enum { ROUNDS = 6, REPLAYS = 20 };
 
@@ -52,6 +53,7 @@ static void replay(CUgraphExec executable) {
     for (int i = 0; i < REPLAYS; i++) {
         OK(cuGraphLaunch(executable, streams[0]));
         OK(cuStreamSynchronize(streams[0]));
+        fakeWaitForDownloads();
     }
 }
 

@@ -116,8 +116,8 @@ impl Executable {
         let is_ordered = match (self.last_launch, self.event) {
             (LastLaunch::None, _) => true,
             (LastLaunch::OnStream(last), _) => last.is_some() && last == plan.stream_id,
-            // SAFETY: the program is launching on this stream, which is not being captured.
             (_, event) => {
+                // SAFETY: the program is launching on this stream, which is not being captured.
                 event.and_then(|event| unsafe { shared.calls.wait_for_event(launch.stream, event) }).is_some()
             }
         };

@@ -142,7 +142,7 @@ pub unsafe fn around_graph(
     }
     let real = || run(graph);
     let tracer = Session::recording().and_then(Session::tracing);
-    let replay = || tracer.map_or_else(&real, |tracer| tracer.replays.replay(&tracer.cupti, graph, &real));
+    let replay = || tracer.map_or_else(real, |tracer| tracer.replays.replay(&tracer.cupti, graph, real));
     // SAFETY: the caller's promise.
     unsafe { around(per_thread, replay, || Some(Launch::of_graph(graph, stream))) }
 }

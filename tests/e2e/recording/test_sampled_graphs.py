@@ -150,6 +150,31 @@ def test_nodes_that_are_not_found_in_the_clone_are_read_from_it(kerntap, build):
     assert (trace.notes, trace.calls) == ([], CHAIN)
 
 
+def test_the_order_of_launches_outlasts_the_recording(kerntap, build):
+    command = [build.program("graph_edits", build.driver()), "streams"]
+    bare = kerntap.bare(command).stdout.split()
+    *outcome, clones = kerntap.record(command, *SAMPLE, "--duration", "0.1").stdout.split()
+    assert (outcome, int(clones) > 0) == (bare[:3], True)
+
+
+def test_no_clone_is_shown_to_the_programs_own_profiler(kerntap):
+    program = python("""
+        import ctypes
+        gpu.init()
+        cupti, subscriber = ctypes.CDLL("libcupti.so.13"), ctypes.c_void_p()
+        callback = ctypes.CFUNCTYPE(None)(lambda: None)
+        assert cupti.cuptiSubscribe(ctypes.byref(subscriber), callback, None) == 0
+        with gpu.capture() as graph:
+            gpu.launch("node", stream=1)
+        for _ in range(20):
+            gpu.replay(graph), gpu.sync()
+        print(ctypes.CDLL("libcuda.so.1").fakeInstrumentedReplays())
+    """)
+    trace = kerntap.record(program, *SAMPLE)
+    assert (trace.stdout, trace.calls) == ("0\n", {"(graph 1)": 20, "node": 20})
+    assert "profiler of its own" in trace.message("graphs-whole")
+
+
 def test_an_old_driver_times_graphs_whole(kerntap, write_program):
     kerntap.install("11.8")
     trace = kerntap.record(write_program(MODEL), *SAMPLE)

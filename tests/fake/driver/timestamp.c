@@ -50,12 +50,20 @@ typedef struct {
     uint64_t words[];
 } Download;
 
+static atomic_int undelivered;
+
+// On a busy machine a copy's thread may be late, though its stream has been synchronized.
+void fakeWaitForDownloads(void) {
+    while (undelivered) wait_until(read_clock(CLOCK_MONOTONIC) + 100000);
+}
+
 static void *deliver(void *argument) {
     Download *download = argument;
     pthread_setname_np(pthread_self(), "fake-gpu");
     wait_until(download->time);
     for (size_t i = 0; i < download->count; i++) download->to[i] = download->words[i];
     free(download);
+    undelivered--;
     return NULL;
 }
 
@@ -69,7 +77,8 @@ void download_variable(void *to, CUdeviceptr from, size_t bytes, CUstream stream
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&thread, NULL, deliver, download) == 0) pthread_detach(thread);
+    undelivered++;
+    if (pthread_create(&thread, NULL, deliver, download) || pthread_detach(thread)) abort();
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     errno = saved;
 }

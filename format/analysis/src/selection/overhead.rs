@@ -17,10 +17,13 @@ const AWAITED_WITHIN_NS: u64 = 20_000;
 pub fn overhead_ns(steady: &Selection, steps: u64, split: Split) -> u64 {
     let (mut on_host, mut on_gpu) = (0, 0);
     for part @ Part { process, .. } in &steady.parts {
+        // The nodes of a graph share one launch.
+        let mut last_call = None;
         for (op, call) in part.ops().filter_map(|op| Some((op, process.call(op)?))) {
             let awaited = process.call_span(call).filter(|call| op.start < call.end + AWAITED_WITHIN_NS);
             if process.caller(call).is_sampled {
-                on_host += awaited.map_or(0, |_| SAMPLED_LAUNCH_COST_NS);
+                let is_new_call = last_call.replace(op.call) != Some(op.call);
+                on_host += if is_new_call && awaited.is_some() { SAMPLED_LAUNCH_COST_NS } else { 0 };
                 on_gpu += process.span(op).map_or(0, |span| span.duration() / SAMPLED_WORK_PER_COST);
                 continue;
             }
