@@ -140,7 +140,7 @@ fn record() -> impl Strategy<Value = Record> {
         vec((any::<u32>().prop_map(WorkId), number()), 0..9).prop_map(Record::Unlisted),
         rows().prop_map(move |rows| Record::Launches(rows.into_iter().map(launch).collect())),
         rows().prop_map(move |rows| {
-            let sampled = |Call { name, thread, correlation, start, end, origin }| kerntap_trace::SampledCall {
+            let sampled = |Call { name, thread, correlation, start, end, origin }| SampledCall {
                 function: name.0,
                 target: correlation.0,
                 thread,
@@ -150,9 +150,12 @@ fn record() -> impl Strategy<Value = Record> {
             };
             Record::SampledCalls(rows.into_iter().map(call).map(sampled).collect())
         }),
-        (any::<u32>(), ".*", any::<u8>()).prop_map(|(id, name, effect)| Record::SampledFunction(
-            kerntap_trace::SampledFunction { id, name, effect, place: None }
-        )),
+        (any::<u32>(), ".*", any::<u8>()).prop_map(|(id, name, effect)| Record::SampledFunction(SampledFunction {
+            id,
+            name,
+            effect,
+            place: None
+        })),
         rows().prop_map(move |rows| Record::Timings(rows.into_iter().map(timing).collect())),
         rows().prop_map(move |rows| Record::GraphNodes(rows.into_iter().map(node).collect())),
         rows().prop_map(move |rows| Record::Samples(rows.into_iter().map(sample).collect())),

@@ -23,5 +23,5 @@ pub use markers::MarkerWrites;
 pub use memory::{MemoryFunction, MemoryOutcome, MemoryQueries};
 pub use pending_launch::PendingLaunch;
 pub use stream_calls::{NOT_READY, StreamCall, StreamFunction, is_sticky};
-pub use transfers::{CopyArguments, Operand, Pointers, Transfer};
+pub use transfers::{Batch, CopyArguments, Operand, Pointers, Transfer};
 pub use variables::CudaVariables;

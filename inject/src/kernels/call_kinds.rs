@@ -1,7 +1,7 @@
 //! What one thread remembers of its calls other than launches, in sample mode.
 
 use foldhash::HashMap;
-use kerntap_trace::{Memory, Place, WorkId};
+use kerntap_trace::{Job, Memory, Place, WorkId};
 
 use super::schedule::Schedule;
 use crate::key::Key;
@@ -27,8 +27,8 @@ pub struct CallKind {
     /// The id of its [`SampledFunction`](kerntap_trace::SampledFunction).
     pub function: u32,
     pub place: Option<Place>,
-    /// The size and the work of its last copy or memset.
-    pub last: Option<(u64, WorkId)>,
+    /// Its last copy or memset.
+    pub last: Option<(Job, WorkId)>,
     pub schedule: Schedule,
 }
 

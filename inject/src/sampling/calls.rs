@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 use kerntap_trace::{CallEffect, Job, Nanos, Origin, Place, Record, SampledCall, SampledFunction, api_name};
 
 use super::Sampling;
-use super::transfers::{merge, never_blocks, split_size};
-use crate::cuda::{CuResult, DriverCall, Handle, Request, Transfer, resolve_stream};
+use super::transfers::{merge, never_blocks, size_class, split_size};
+use crate::cuda::{Batch, CuResult, DriverCall, Handle, Request, Transfer, resolve_stream};
 use crate::kernels::{CallKind, DueTiming, Schedule};
 use crate::key::Key;
 use crate::os;
@@ -153,77 +153,111 @@ impl Hook<'_> {
         };
         let (result, end) = timed.unwrap_or_else(|| (timer.untimed(stream, real), os::now()));
 
-        let batch = match transfer {
-            Transfer::Batch(batch) if result == 0 => {
-                // SAFETY: the driver has just accepted the batch.
-                let copies = unsafe { batch.copies(space.pointers()) };
-                merge(copies.map(|copy| space.describe(&mut self.thread.sampling.calls, generation, copy)))
+        // SAFETY: a job is logged only if the driver has just accepted the stream, and with it a batch's arrays.
+        unsafe {
+            let has_logged = match (transfer, job) {
+                _ if result != 0 => false,
+                (Transfer::Batch(batch), _) => self.log_batch(batch, key, end, timed.is_some()),
+                (_, job) => job.is_some_and(|job| self.log_job(job, key, CallEffect::Transfer, end, timed.is_some())),
+            };
+            if !has_logged {
+                self.log(CallEffect::None, 0, end);
             }
-            _ => Vec::new(),
-        };
-        let mut effect = CallEffect::Transfer;
-        // Nothing runs for a transfer of no bytes.
-        for each in job.into_iter().chain(batch).filter(|job| result == 0 && split_size(*job).1 > 0) {
-            let key = if effect == CallEffect::Transfer { key } else { self.key(effect, None) };
-            // SAFETY: the driver has just accepted the stream.
-            let Some((mut kind, is_new)) = (unsafe { self.kind(key, effect) }) else { break };
-            let bytes = split_size(each).1;
-            let known = kind.last.filter(|(last, _)| *last == bytes && job.is_some()).map(|(_, work)| work);
-            let Some(work) = known.or_else(|| self.recorder.sink.define_launch(each, kind.place)) else { break };
-            kind.last = Some((bytes, work));
-            // The first timing had no gate, so the next call is timed too.
-            if timed.is_some() && !is_new {
-                kind.schedule.renew(work, &timer.budget);
-            }
-            if let Some(stored) = self.thread.sampling.calls.get(key) {
-                *stored = kind;
-            }
-            self.send(kind.function, effect, work.0, end, is_new);
-            effect = CallEffect::BatchedTransfer;
-        }
-        if effect == CallEffect::Transfer {
-            // SAFETY: the stream is not used without an effect.
-            unsafe { self.log(CallEffect::None, 0, end) };
         }
     }
 
+    /// False if it has logged nothing.
+    ///
+    /// # Safety
+    /// The driver has just accepted the batch and the call's stream.
+    #[cold]
+    unsafe fn log_batch(&mut self, batch: Batch, mut key: Key, end: Nanos, was_timed: bool) -> bool {
+        let (space, generation) = (&self.sampling.address_space, self.recorder.kernel_names.generation());
+        // SAFETY: the caller's promise.
+        let copies = unsafe { batch.copies(space.pointers()) };
+        let mut effect = CallEffect::Transfer;
+        for job in merge(copies.map(|copy| space.describe(&mut self.thread.sampling.calls, generation, copy))) {
+            // SAFETY: the caller's promise.
+            if unsafe { self.log_job(job, key, effect, end, was_timed) } {
+                effect = CallEffect::BatchedTransfer;
+                key = self.key(effect, None);
+            }
+        }
+        effect == CallEffect::BatchedTransfer
+    }
+
+    /// False if it has logged nothing, as for a transfer of no bytes, which does not run.
+    ///
+    /// # Safety
+    /// The driver has just accepted the call's stream.
+    #[inline(always)]
+    unsafe fn log_job(&mut self, job: Job, key: Key, effect: CallEffect, end: Nanos, was_timed: bool) -> bool {
+        if split_size(job).1 == 0 {
+            return false;
+        }
+        let (sink, budget) = (&self.recorder.sink, &self.sampling.timer.budget);
+        let is_new = self.thread.sampling.calls.get(key).is_none();
+        if is_new {
+            // SAFETY: the caller's promise.
+            unsafe { self.add_kind(key, effect) };
+        }
+        let Some(kind) = self.thread.sampling.calls.get(key) else { return false };
+        let work = match kind.last {
+            Some((last, work)) if last == job => work,
+            _ => {
+                let Some(work) = sink.define_launch(job, kind.place) else { return false };
+                kind.last = Some((job, work));
+                work
+            }
+        };
+        // The first timing had no gate, so the next call is timed too.
+        if was_timed && !is_new {
+            kind.schedule.renew(work, budget);
+        }
+        let function = kind.function;
+        self.send(function, effect, work.0, end, is_new);
+        true
+    }
+
+    #[inline(always)]
     fn key(&self, effect: CallEffect, job: Option<Job>) -> Key {
         let Recorder { driver, kernel_names, .. } = self.recorder;
         let has_several_gpus = *os::get_or_race(&self.sampling.has_several_gpus, || driver.device_count() != Some(1));
         let stream = self.stream.filter(|_| effect != CallEffect::None).map(|stream| stream as usize);
         let context =
             if has_several_gpus && stream.is_some() { driver.context().unwrap_or_default() as usize } else { 0 };
-        let size_class = job.map(split_size).map(|(job, bytes)| (job, bytes.checked_ilog2()));
-        Key::of((std::ptr::from_ref(self.call), effect, stream, context, kernel_names.generation(), size_class))
+        let class = job.map_or(0, size_class) << 8 | effect as u64;
+        let stream = stream.map_or(0, |stream| stream.wrapping_add(1));
+        Key::of((std::ptr::from_ref(self.call), class ^ kernel_names.generation().rotate_left(40), stream, context))
     }
 
-    /// The kind of this call, and whether it is new to the thread.
+    /// Returns the id of the call's function.
     ///
     /// # Safety
     /// Unless the effect is `None`, the driver has just accepted the call's stream.
-    unsafe fn kind(&mut self, key: Key, effect: CallEffect) -> Option<(CallKind, bool)> {
-        if let Some(kind) = self.thread.sampling.calls.get(key) {
-            return Some((*kind, false));
-        }
+    #[cold]
+    unsafe fn add_kind(&mut self, key: Key, effect: CallEffect) -> Option<u32> {
         let stream = self.stream.filter(|_| effect != CallEffect::None);
         // SAFETY: the caller's promise.
         let place = stream.and_then(|stream| unsafe { self.recorder.driver.place(stream) });
         let function = define_function(&self.recorder.sink, api_name(self.call.symbol), effect, place)?;
-        let kind = CallKind { function, place, last: None, schedule: Schedule::default() };
-        self.thread.sampling.calls.insert(key, kind);
-        Some((kind, true))
+        self.thread.sampling.calls.insert(key, CallKind { function, place, last: None, schedule: Schedule::default() });
+        Some(function)
     }
 
     /// # Safety
     /// Unless the effect is `None`, the driver has just accepted the call's stream.
     unsafe fn log(&mut self, effect: CallEffect, target: u32, end: Nanos) {
+        let key = self.key(effect, None);
+        let known = self.thread.sampling.calls.get(key).map(|kind| kind.function);
         // SAFETY: the caller's promise.
-        match unsafe { self.kind(self.key(effect, None), effect) } {
-            Some((kind, is_new)) => self.send(kind.function, effect, target, end, is_new),
+        match known.or_else(|| unsafe { self.add_kind(key, effect) }) {
+            Some(function) => self.send(function, effect, target, end, known.is_none()),
             None => self.recorder.call_sites.last_call.call_ends(end),
         }
     }
 
+    #[inline(always)]
     fn send(&mut self, function: u32, effect: CallEffect, target: u32, end: Nanos, is_new: bool) {
         let (Recorder { sink, call_sites, .. }, bursts) = (self.recorder, &self.sampling.bursts);
         let (thread, start, mut origin) = (self.thread.id(self.recorder), self.start, Origin::default());

@@ -32,6 +32,7 @@ impl AddressSpace {
     }
 
     /// `generation` changes when a context ends, and its memory with it.
+    #[inline]
     pub fn describe(&self, known: &mut CallKinds, generation: u64, copy: CopyArguments) -> Job {
         let mut locate = |operand| {
             let (Operand::Host(address) | Operand::Device(address) | Operand::Unified(address)) = operand else {
@@ -73,7 +74,20 @@ pub fn never_blocks(job: Job) -> bool {
     }
 }
 
+/// A number of up to 32 bits for the job's kinds of memory, its direction and the power of two of its size.
+#[inline]
+pub fn size_class(job: Job) -> u64 {
+    let (kind, bytes) = match job {
+        Job::Copy { direction, from, to, bytes } => {
+            (1 << 12 | (direction as u64) << 8 | (from as u64) << 4 | to as u64, bytes)
+        }
+        _ => (1, split_size(job).1),
+    };
+    kind << 8 | u64::from(bytes.leading_zeros())
+}
+
 /// The job without its size, and the size.
+#[inline]
 pub fn split_size(mut job: Job) -> (Job, u64) {
     let bytes = match &mut job {
         Job::Copy { bytes, .. } | Job::Memset { bytes } => std::mem::take(bytes),
