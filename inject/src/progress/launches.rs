@@ -82,11 +82,10 @@ impl Progress {
         launch: &Launch,
         ticket: Ticket,
     ) {
-        // SAFETY: the caller's promise.
-        if let Some((correlation, start)) = thread.progress.traced_call.take()
-            && let Some(Kernel { work: Some(work), .. }) =
-                unsafe { self.after_launch(recorder, thread, launch, ticket, start) }
-        {
+        let Some((correlation, start)) = thread.progress.traced_call.take() else { return };
+        // SAFETY: the driver has just accepted the launch.
+        let kernel = unsafe { self.after_launch(recorder, thread, launch, ticket, start) };
+        if let Some(work) = kernel.and_then(|kernel| kernel.work) {
             recorder.sink.send_through(&mut thread.ring, Event::Launched(Launched { correlation, work }));
         }
     }

@@ -61,7 +61,9 @@ struct Retained {
 
 impl Growth {
     pub fn of(part: &Part, gpu: &GpuMemory) -> Self {
-        let Some(first_floor) = gpu.floors.iter().filter_map(|floors| Some(floors.points.first()?.0)).min() else {
+        // A program that allocated only once has no floor until its recording ends.
+        let first_floor = gpu.floors.iter().filter_map(|floors| Some(floors.points.first()?.0)).min();
+        let Some(first_floor) = first_floor.or_else(|| gpu.peaks.iter().map(|peak| peak.time).min()) else {
             return Self::default();
         };
         let end = end_of_work(part);
