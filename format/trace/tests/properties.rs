@@ -13,6 +13,52 @@ fn number() -> impl Strategy<Value = u64> {
     prop_oneof![0..300u64, any::<u64>(), select(&[u64::MAX, 1 << 63, (1 << 63) - 1, 1 << 32, u32::MAX as u64][..])]
 }
 
+fn memory_record() -> impl Strategy<Value = Record> {
+    ([number(), number(), number(), number()], proptest::option::of(number()), 0..5_usize).prop_map(
+        |([id, time, bytes, count], optional, choice)| {
+            let (holder, device, time) = (HolderId(id as u32), count as u32, Nanos(time));
+            let allocator = if id % 2 == 0 { Allocator::PyTorch } else { Allocator::Driver };
+            let totals = MemoryTotals { tensor_bytes: bytes, reserved_bytes: optional, driver_bytes: count };
+            let (site, forward_site, layer) = (SiteId(bytes as u32), SiteId(device), optional.map(|_| LayerId(device)));
+            let held =
+                |category| HeldBlocks { holder, category, layer, bytes, blocks: count, alive: (time, Nanos(id)) };
+            match choice {
+                0 => Record::MemoryHolders(vec![MemoryHolder {
+                    id: holder,
+                    device,
+                    allocator,
+                    site,
+                    forward_site,
+                    block_bytes: optional,
+                }]),
+                1 => {
+                    let (reason, blocks) = (SnapshotReason::Failure, MemoryCategory::ALL.map(held).into());
+                    Record::MemorySnapshot(MemorySnapshot { device, allocator, reason, time, totals, blocks })
+                }
+                2 => {
+                    let tensors = [bytes, id, count, 0, u64::MAX];
+                    Record::MemoryLevels(vec![MemoryLevel {
+                        device,
+                        time,
+                        tensors,
+                        reserved_bytes: optional,
+                        driver_bytes: id,
+                    }])
+                }
+                3 => Record::MemoryFloors(vec![MemoryFloor { holder, time, bytes }]),
+                _ => Record::MemoryFailure(MemoryFailure {
+                    holder,
+                    time,
+                    requested_bytes: bytes,
+                    totals,
+                    free_bytes: optional,
+                    number: count,
+                }),
+            }
+        },
+    )
+}
+
 fn record() -> impl Strategy<Value = Record> {
     let rows = || vec([number(), number(), number(), number(), number()], 1..40);
     let call = |[a, b, c, start, end]: [u64; 5]| Call {
@@ -133,6 +179,7 @@ fn record() -> impl Strategy<Value = Record> {
         graph_times.prop_map(Record::GraphTimes),
         progress.prop_map(Record::Progress),
         fault.prop_map(Record::GpuFault),
+        memory_record(),
         any::<(u32, bool)>()
             .prop_map(|(name, can_assert)| Record::KernelAsserts(KernelAsserts { name: TextId(name), can_assert })),
         rows().prop_map(move |rows| Record::Launched(rows.into_iter().map(launched).collect())),

@@ -3,17 +3,15 @@
 //! A line is a kind and then its fields, or one row's columns, as docs/trace-format.md has them. A list starts with its
 //! length, an option with 0 or 1, and an enum with its variant. `+5` and `-5` are differences. `source N` starts a frame.
 
+use std::sync::LazyLock;
+
 use foldhash::HashMap;
 
 use crate::frames::{file_header, frame};
 use crate::script::{Token, lines, tokens};
 
-const SINGLES: &str = "Run Process Mode Device Text ThreadName Work Window Note Dropped End Site OpSite Layer \
-                       AutogradThread MachineCode Unlisted Dla CountersAsked Stalls Measurement Disturbance \
-                       MemoryHolders MemorySnapshot MemoryLevels MemoryFloors MemoryFailure DeviceUsage ProcessExit \
-                       CommandExit";
-const BATCHES: &str = "Call Activity Range GraphNode Sample Launch Timing Utilization";
-const FIRST_BATCH: u64 = 32;
+/// Read here so that a script can name every kind, the newest too.
+const KINDS: &str = include_str!("../../../format/trace/src/kinds.rs");
 const END: u64 = 11;
 /// The Parquet export writes several files for each, which would take most of the time.
 const MAX_SOURCES: u64 = 16;
@@ -44,11 +42,21 @@ pub fn build(script: &[u8]) -> Vec<u8> {
     trace.file
 }
 
-fn kind(name: &str) -> Option<u64> {
-    let among = |names: &str, first: u64| {
-        (first..).zip(names.split(' ')).find(|(_, known)| *known == name).map(|(kind, _)| kind)
-    };
-    among(SINGLES, 1).or(among(BATCHES, FIRST_BATCH))
+/// The kind's number, and whether it is a batch. A batch goes by the name of one row, such as `Call` or `Range`.
+fn kind(name: &str) -> Option<(u64, bool)> {
+    static KNOWN: LazyLock<HashMap<&str, (u64, bool)>> = LazyLock::new(|| {
+        let (singles, batches) = KINDS.rsplit_once("batched {").unwrap();
+        let declared = |text: &'static str, is_batch: bool| {
+            text.lines().filter_map(move |line| {
+                let (number, declaration) = line.trim().split_once(" => ")?;
+                let (variant, payload) = declaration.split_once('(')?;
+                let name = if is_batch { payload.trim_end_matches("),").trim_end_matches("Event") } else { variant };
+                Some((name, (number.parse().ok()?, is_batch)))
+            })
+        };
+        declared(singles, false).chain(declared(batches, true)).collect()
+    });
+    KNOWN.get(name).copied()
 }
 
 fn number(token: &Token) -> u64 {
@@ -66,8 +74,8 @@ fn put(value: impl bincode::Encode, out: &mut Vec<u8>) {
 }
 
 impl Trace {
-    fn add(&mut self, kind: u64, fields: &[Token]) {
-        if kind >= FIRST_BATCH {
+    fn add(&mut self, (kind, is_batch): (u64, bool), fields: &[Token]) {
+        if is_batch {
             let row = fields.iter().map(number).collect();
             return match self.batches.iter_mut().find(|(known, _)| *known == kind) {
                 Some((_, rows)) => rows.push(row),
