@@ -94,5 +94,6 @@ int main(int argc, char **argv) {
         launched(FIND_LAUNCH(cuLaunchCooperativeKernel, own)(cooperative, 2, 3, 4, 5, 6, 7, 8, NULL, args));
         launched(FIND_LAUNCH(cuGraphLaunch, own)(graph, NULL));
     }
-    OK(FIND(cuCtxSynchronize)());
+    // From CUDA 13, the function of this name takes a context.
+    OK(((CUresult(*)(CUcontext))(void *)FIND(cuCtxSynchronize))(NULL));
 }

@@ -54,7 +54,10 @@ def test_a_flipped_bit_costs_at_most_its_frame(kerntap):
         assert view["health"]["complete"] is False, bit
         assert "damaged" in [note["id"] for note in view["health"]["notes"]], bit
         assert 0 < view["totals"]["kernels"] <= 100, bit
-        assert view["totals"]["kernel_ns"] == 1000 * view["totals"]["kernels"], bit
+        # A launch whose record of the GPU was in the lost frame is counted without a time.
+        untimed = 1000 * view["totals"]["kernels"] - view["totals"]["kernel_ns"]
+        assert untimed >= 0, bit
+        assert (untimed > 0) == ("untimed-kernels" in [note["id"] for note in view["health"]["notes"]]), bit
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,8 @@ def test_fifty_times_while_four_threads_launch_and_one_replays(build, start, att
     descriptors = len(os.listdir(f"/proc/{target.pid}/fd"))
     for count in range(50):
         trace = attach(target.pid, 0.05)
-        assert (trace.notes, trace.health["dropped"]) == (["late-start"], 0)
+        # Kernels that are still queued when kerntap leaves have no times.
+        assert (set(trace.notes) - {"untimed-kernels"}, trace.health["dropped"]) == ({"late-start"}, 0)
         if count == 9:
             resident = resident_kb(target.pid)
     assert trace.calls.keys() == {"kernel", "node"}

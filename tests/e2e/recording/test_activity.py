@@ -133,8 +133,8 @@ def test_replayed_kernels_are_tied_to_their_graph_launches(kerntap, release):
     assert trace.column("ranges", "kernels") == {"replay": 30}
 
 
-def test_without_cupti_a_graph_launch_is_one_item(kerntap):
-    trace = kerntap.record(REPLAYS, env={"KERNTAP_CUPTI": "none"})
+def test_without_cupti_a_whole_graph_is_one_item(kerntap):
+    trace = kerntap.record(REPLAYS, "--graphs", "whole", env={"KERNTAP_CUPTI": "none"})
     assert len(trace.rows("launches")) == 10
     assert trace.calls == {"(graph 1)": 10}
 
@@ -243,8 +243,8 @@ def test_an_old_cupti_on_the_wall_clock_does_not_wrap_around(kerntap, build):
 def test_records_that_cupti_dropped_are_counted(kerntap):
     program = python("gpu.launch('kernel', count=1000); gpu.sync()")
     trace = kerntap.record(program, env={"FAKE_CUPTI_DROP_EVERY": 10})
-    assert (trace.totals["kernels"], trace.health["dropped"]) == (900, 100)
-    assert trace.notes == ["dropped"]
+    assert (trace.totals["kernels"], trace.totals["kernel_ns"], trace.health["dropped"]) == (1000, 900_000, 100)
+    assert sorted(trace.notes) == ["dropped", "untimed-kernels"]
 
 
 def test_a_flush_that_brings_a_buffer_from_each_of_many_threads_loses_nothing(kerntap):

@@ -51,7 +51,8 @@ def assert_accounted_for(trace, launches):
     assert 0 < kernels <= launches
     assert launches - kernels <= dropped <= 2 * launches
     assert ("dropped" in trace.notes) == (dropped > 0)
-    assert trace.totals["kernel_ns"] in (100 * kernels, None)
+    # A kernel whose own record was dropped is still counted from its launch, without a time.
+    assert 100 * (kernels - dropped) <= (trace.totals["kernel_ns"] or 0) <= 100 * kernels
 
 
 def test_ten_million_kernels_take_bounded_memory(kerntap, build):

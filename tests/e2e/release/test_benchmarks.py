@@ -15,7 +15,7 @@ def bench(kerntap, name, *arguments, **options):
 def test_the_soak_counts_eager_and_graph_kernels_from_eight_threads(kerntap):
     output = bench(kerntap, "soak", "--kernels", "16000").stdout
     assert output.startswith("16,000 kernels")
-    assert "GPU memory: unknown" in output
+    assert "GPU memory after each tenth, MB: 0.0" in output
     assert "the counts are exact" in output
 
 
