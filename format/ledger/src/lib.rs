@@ -12,6 +12,7 @@ mod handles;
 mod holders;
 mod ledger;
 mod levels;
+mod mark;
 mod padding;
 mod pool;
 mod staging;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use kerntap_trace::{HeldBlocks, HolderId, LayerId, MemoryCategory, MemoryTotals, Nanos, SnapshotReason, ThreadId};
 
-use crate::blocks::{Block, Mark, Moment};
+use crate::blocks::{Block, Moment};
 use crate::change::{Phase, Requester};
 use crate::holders::Holders;
+use crate::mark::Mark;
 use crate::padding;
 
 /// About 100 MB of host memory. Further tensors count towards the total, but have no holder.
