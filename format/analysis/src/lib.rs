@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 // What needs no recording.
+mod inductor;
 mod interner;
 mod kernel;
 mod median;

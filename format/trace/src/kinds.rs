@@ -2,6 +2,7 @@
 //!
 //! A released kind keeps its number and its fields. New data gets a new kind, which older readers skip with a note.
 
+use crate::compiled::{CompiledCall, CompiledGraph, CompiledSite, ModuleTree, SourceOutline};
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
 use crate::graphs::{GraphLayout, GraphState, GraphTimes};
 use crate::sampled_calls::{SampledCall, SampledFunction, UnlistedCalls};
@@ -131,6 +132,11 @@ records! {
         31 => Progress(Progress),
         48 => GpuFault(GpuFault),
         49 => KernelAsserts(KernelAsserts),
+        80 => CompiledGraph(CompiledGraph),
+        81 => CompiledCall(CompiledCall),
+        82 => CompiledSite(CompiledSite),
+        83 => ModuleTree(ModuleTree),
+        84 => SourceOutline(SourceOutline),
         60 => GraphLayout(GraphLayout),
         61 => GraphState(GraphState),
         62 => GraphTimes(GraphTimes),

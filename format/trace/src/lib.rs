@@ -4,6 +4,7 @@
 mod api;
 mod columns;
 mod communication;
+mod compiled;
 mod counters;
 mod cupti_kinds;
 mod decoder;
@@ -35,6 +36,7 @@ mod writer;
 
 pub use api::{ApiClass, api_name};
 pub use communication::is_communication_kernel;
+pub use compiled::{CompiledCall, CompiledGraph, CompiledInput, CompiledSite, ModuleTree, SourceOutline, TreeModule};
 pub use counters::{
     CounterKind, CounterRequest, CountersAsked, Disturbance, Measurement, MetricPlan, OfferedMetric, Scope, Stalls,
     Utilization, WantedMetric,

@@ -6,6 +6,8 @@
 mod allocations;
 mod autograd;
 mod checks;
+mod compiled;
+mod input_owners;
 pub mod layers;
 mod models;
 mod other_threads;
@@ -15,6 +17,7 @@ mod resolver;
 mod sampler;
 mod shape_capture;
 mod site_cache;
+mod source_files;
 mod tree;
 mod walk;
 

@@ -3,9 +3,10 @@
 
 use foldhash::{HashMap, HashSet};
 use kerntap_ledger::Phase;
-use kerntap_trace::{Layer, LayerId, Record, Site, SiteId, StackFrame, TextId};
+use kerntap_trace::{CompiledSite, Layer, LayerId, Record, Site, SiteId, StackFrame, TextId};
 use parking_lot::Mutex;
 
+use super::compiled::{CompiledCode, KnownFrame, Role, Visit};
 use super::layers::Layers;
 use super::models::{Caller, Lines, Models, Root};
 use super::site_cache::{Generations, Stamp};
@@ -33,6 +34,7 @@ struct Function {
     is_lasting: bool,
     /// Its first argument has been a module, and is part of the call site from then on.
     takes_modules: bool,
+    role: Role,
 }
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ pub struct Resolver {
     /// By function and the class of its first argument, as the address of a freed class may become another's.
     module_classes: HashMap<(u64, usize), bool>,
     models: Models,
+    compiled: CompiledCode,
     /// The sites that have allocated but have made no call yet.
     without_calls: HashSet<SiteId>,
     /// The file of a new function was PyTorch's.
@@ -123,6 +126,18 @@ impl Resolver {
         let named = if sets_up { None } else { self.models.name(reader, &chain, &lines, request.generations, &define) };
         let stamp = named.as_ref().map_or(Some(Stamp::default()), |named| named.stamp);
         let layer = named.map(|named| (named.layer, named.frame));
+        let mut compiled = None;
+        if described.iter().any(|(.., function)| function.role == Role::RunsGraph) {
+            let frames = &Vec::from_iter(described.iter().map(|&(frame, function, known)| KnownFrame {
+                frame,
+                function,
+                file: known.file,
+                role: known.role,
+                self_slot: known.self_slot,
+            }));
+            let module = layer.and_then(|(id, frame)| Some((chain.iter().find(|it| it.frame == frame)?.module, id)));
+            compiled = self.compiled.visit(&Visit { sink, python, memory, frames, module, define: &define });
+        }
         let key = Key::of((lines.stack, layer, forward_thread));
         let layer_frame = layer.map(|(_, frame)| frame as usize);
         let phase = phase(described.iter().map(|(.., function)| function), layer_frame, forward_thread.is_some());
@@ -139,6 +154,9 @@ impl Resolver {
         let (site, frames) = (SiteId(sink.ids.fresh()), Vec::from_iter(described.into_iter().map(frame)));
         if let Some((layers, (layer, _))) = request.layers.zip(layer) {
             layers.lock().define_site(site, layer);
+        }
+        if let Some((call, frame)) = compiled {
+            sink.define(Record::CompiledSite(CompiledSite { site, call, frame }), 0)?;
         }
         let bytes = size_of_val(&frames[..]);
         sink.define(Record::Site(Site { id: site, frames, layer, forward_thread }), bytes)?;
@@ -178,6 +196,7 @@ impl Resolver {
             starts_backward: has(b"/torch/autograd/") && name.ends_with(b"backward"),
             is_lasting: has(b"-packages/") && name != b"<module>",
             takes_modules: false,
+            role: Role::of(&file, &name),
         };
         let key = if function.is_lasting { frame.function() } else { identity };
         remembered(&mut self.functions, key, || Some(function)).map(|function| (key, function))

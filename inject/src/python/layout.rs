@@ -4,6 +4,9 @@ pub const OBJECT_TYPE: usize = 8;
 /// Of a tuple, a bytes object or a string.
 pub const OBJECT_LENGTH: usize = 16;
 pub const BYTES_DATA: usize = 32;
+pub const INT_DIGITS: usize = 24;
+/// The pointer to a list's items.
+pub const LIST_ITEMS: usize = 24;
 pub const STRING_STATE: usize = 32;
 pub const CELL_CONTENTS: usize = 16;
 /// The pointer to the values of a split dict follows it.
@@ -22,6 +25,10 @@ pub const STRING_COMPACT: u8 = 0x20;
 pub const STRING_ASCII: u8 = 0x40;
 pub const FLAG_INLINE_VALUES: usize = 1 << 2;
 pub const FLAG_MANAGED_DICT: usize = 1 << 4;
+pub const FLAG_INT_SUBCLASS: usize = 1 << 24;
+pub const FLAG_LIST_SUBCLASS: usize = 1 << 25;
+pub const FLAG_TUPLE_SUBCLASS: usize = 1 << 26;
+pub const FLAG_STRING_SUBCLASS: usize = 1 << 28;
 pub const FLAG_DICT_SUBCLASS: usize = 1 << 29;
 /// A managed `__dict__` lies this far before its object.
 pub const MANAGED_DICT_BEFORE: usize = 24;

@@ -10,6 +10,7 @@ mod modules;
 mod objects;
 mod stack;
 mod threads;
+mod values;
 
 pub use interpreter::Python;
 pub use modules::{Children, Entry};

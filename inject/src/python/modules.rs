@@ -17,6 +17,8 @@ const WORD: usize = size_of::<usize>();
 static MODULES_KEY: AtomicUsize = AtomicUsize::new(0);
 /// The same for `_parameters`.
 static PARAMETERS_KEY: AtomicUsize = AtomicUsize::new(0);
+/// The same for `_buffers`.
+static BUFFERS_KEY: AtomicUsize = AtomicUsize::new(0);
 
 /// An entry of a dict.
 #[derive(Clone, Copy)]
@@ -64,6 +66,30 @@ impl Python {
         let children = self.find_attribute(memory, &attributes, b"_modules", &MODULES_KEY);
         let parameters = self.find_attribute(memory, &attributes, b"_parameters", &PARAMETERS_KEY);
         Some([children?.value, parameters?.value])
+    }
+
+    /// A module's `_buffers`.
+    pub fn module_buffers(&self, memory: impl Memory, module: usize) -> Option<usize> {
+        let attributes = self.attributes(memory, memory, module)?;
+        Some(self.find_attribute(memory, &attributes, b"_buffers", &BUFFERS_KEY)?.value)
+    }
+
+    /// The values of these attributes in the object's `__dict__`.
+    pub fn attributes_named<const N: usize>(
+        &self,
+        memory: impl Memory,
+        object: usize,
+        names: [&str; N],
+    ) -> Option<[Option<usize>; N]> {
+        let attributes = self.attributes(memory, memory, object)?;
+        let find = |name: &str| self.find_attribute(memory, &attributes, name.as_bytes(), &AtomicUsize::new(0));
+        Some(names.map(|name| Some(find(name)?.value)))
+    }
+
+    /// The name of the class, and then those of its bases.
+    pub fn class_names(&self, memory: impl Memory, class: usize) -> Option<Vec<String>> {
+        let names = Vec::from_iter(self.bases(memory, class)?.into_iter().map(|base| self.class_name(memory, base)));
+        names.into_iter().map(|name| Some(String::from_utf8_lossy(&name?).into_owned())).collect()
     }
 
     /// In the order of insertion. `None` if the object is not a dict.
@@ -188,7 +214,7 @@ impl Python {
     }
 }
 
-fn words(memory: impl Memory, address: usize, count: usize) -> Option<Vec<usize>> {
+pub(super) fn words(memory: impl Memory, address: usize, count: usize) -> Option<Vec<usize>> {
     let bytes = if count == 0 { Vec::new() } else { memory.bytes(address, count * WORD)? };
     Some(bytes.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word)).collect())
 }

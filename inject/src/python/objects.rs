@@ -9,13 +9,18 @@ const MAX_STRING: usize = 4096;
 impl Python {
     /// As UTF-8. The bytes of a file name that were not UTF-8 come back as they were.
     pub fn string(&self, memory: impl Memory, object: usize) -> Option<Vec<u8>> {
+        self.start_of_string(memory, object, MAX_STRING)
+    }
+
+    /// Up to `limit` characters of it.
+    pub(super) fn start_of_string(&self, memory: impl Memory, object: usize, limit: usize) -> Option<Vec<u8>> {
         let [state] = memory.array(object.checked_add(layout::STRING_STATE)?)?;
         let (width, is_compact, is_ascii) =
             (usize::from(state >> 2 & 7), state & layout::STRING_COMPACT != 0, state & layout::STRING_ASCII != 0);
         if !is_compact || !matches!(width, 1 | 2 | 4) {
             return None;
         }
-        let length = memory.word(object + layout::OBJECT_LENGTH)?.min(MAX_STRING);
+        let length = memory.word(object + layout::OBJECT_LENGTH)?.min(limit);
         if is_ascii {
             return memory.bytes(object + self.layout.string_data.0, length);
         }

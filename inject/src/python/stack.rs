@@ -15,12 +15,12 @@ const END_BYTES: usize = 256;
 /// From this value of a frame's owner up, it is the interpreter's own.
 const OWNED_BY_INTERPRETER: u8 = 3;
 /// From 3.14, the low bits of a reference in a frame say how it is counted.
-const TAG_BITS: usize = 3;
+pub(super) const TAG_BITS: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Frame {
-    locals: usize,
-    code: usize,
+    pub(super) locals: usize,
+    pub(super) code: usize,
     function: u64,
     /// From Python 3.12 each code object has a number of its own, so that [`Frame::function`] is never another's.
     is_numbered: bool,

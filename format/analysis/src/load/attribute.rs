@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use kerntap_trace::{self as trace, ApiClass, ThreadId};
 
 use super::call_sites::{CallSite, CallSiteResolver, Module, Owner};
+use super::compiled::CompiledLayers;
 use super::shared::Shared;
 use super::{range_layers, shapes};
 use crate::interner::Interner;
@@ -22,11 +23,18 @@ pub struct Gathered {
 }
 
 /// The profile's layer for each module of one process.
-pub struct OwnerLayers(HashMap<trace::LayerId, LayerId>);
+pub struct OwnerLayers(HashMap<trace::LayerId, LayerId>, CompiledLayers);
 
 impl OwnerLayers {
     pub fn new(call_sites: &CallSiteResolver, shared: &mut Shared) -> Self {
-        Self(name_modules(&call_sites.modules, shared))
+        let modules = name_modules(&call_sites.modules, shared);
+        let compiled = call_sites.compiled.layers(|id| modules.get(&id).copied(), shared);
+        Self(modules, compiled)
+    }
+
+    /// The layers that a kernel from `torch.compile` does work for, if there are several.
+    pub fn fused(&self, call_site: CallSite) -> Option<NameId> {
+        self.1.of(call_site.compiled).fused
     }
 
     pub fn of_module(&self, id: trace::LayerId) -> Option<LayerId> {
@@ -35,7 +43,7 @@ impl OwnerLayers {
 
     pub fn of(&self, call_site: CallSite, call_sites: &CallSiteResolver) -> Option<LayerId> {
         match call_site.owner {
-            Owner::Module(id) => self.of_module(id),
+            Owner::Module(id) => self.1.of(call_site.compiled).layer.or_else(|| self.of_module(id)),
             Owner::Optimizer => Some(LayerId::OPTIMIZER),
             Owner::Loss => Some(LayerId::LOSS),
             Owner::Nobody => {
@@ -103,6 +111,7 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
                 launched_by: layer,
                 line: call_site.line,
                 backward: call_site.backward,
+                fused_layers: layers.fused(call_site),
                 op: call_site.op,
                 ..works[work as usize]
             });

@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use foldhash::{HashMap, HashSet};
 use kerntap_trace::{self as trace, GraphNode, Origin, SiteId, TextId, ThreadId};
 
+use super::compiled::{CompiledCode, CompiledId};
 use super::frames::{Lines, Stack};
 use super::shared::{Shared, UNKNOWN};
 use crate::import::RESOLVED;
@@ -38,6 +39,8 @@ pub struct CallSite {
     pub forward_thread: Option<ThreadId>,
     pub doing: Option<Cause>,
     pub op: Option<(NameId, bool)>,
+    /// Inside code from `torch.compile`, this leads to a layer below the owner.
+    pub compiled: Option<CompiledId>,
 }
 
 /// It is hashed for every call, and these few fields nearly always tell two apart.
@@ -82,6 +85,7 @@ pub struct CallSiteResolver {
     node_ids: HashMap<u64, u32>,
     /// A stack has shown that the program was not given with `python -c`.
     main_is_a_file: bool,
+    pub compiled: CompiledCode,
     pub nodes: Vec<Captured>,
     pub modules: Vec<Module>,
     pub samples: Vec<Sample>,
@@ -98,11 +102,12 @@ struct ForwardOp {
     line: Option<LineId>,
     inner_line: Option<LineId>,
     stack: Option<StackId>,
+    compiled: Option<CompiledId>,
 }
 
 impl From<CallSite> for ForwardOp {
-    fn from(CallSite { owner, line, inner_line, stack, .. }: CallSite) -> Self {
-        Self { owner, line, inner_line, stack }
+    fn from(CallSite { owner, line, inner_line, stack, compiled, .. }: CallSite) -> Self {
+        Self { owner, line, inner_line, stack, compiled }
     }
 }
 
@@ -129,7 +134,7 @@ impl CallSiteResolver {
     pub fn add_site(&mut self, site: &trace::Site, texts: &HashMap<TextId, NameId>, shared: &mut Shared) {
         let unknown = shared.name(UNKNOWN);
         let name = |id: TextId| texts.get(&id).copied().unwrap_or(unknown);
-        self.sites.insert(site.id, read_site(site, name, &mut self.main_is_a_file, shared));
+        self.sites.insert(site.id, read_site(site, name, &mut self.main_is_a_file, &mut self.compiled, shared));
     }
 
     pub fn add_op_site(&mut self, op: &trace::OpSite, name: NameId) {
@@ -169,7 +174,9 @@ impl CallSiteResolver {
     pub fn of_allocation(&self, site: SiteId, forward_site: SiteId) -> CallSite {
         let own = self.site(site);
         match self.sites.get(&forward_site) {
-            Some(forward) if forward_site != SiteId::default() && !own.recomputes => forward.call_site,
+            Some(forward) if forward_site != SiteId::default() && !own.recomputes => {
+                CallSite { compiled: None, ..outside_graph(forward.call_site, &self.compiled) }
+            }
             _ => own.call_site,
         }
     }
@@ -231,7 +238,12 @@ impl CallSiteResolver {
         if !call_site.backward || recomputes {
             let log = passes.forward.entry(thread).or_default();
             if log.back().is_none_or(|(sequence, ..)| *sequence != origin.sequence) {
-                log.push_back((origin.sequence, call_site.into()));
+                log.push_back((origin.sequence, outside_graph(call_site, &self.compiled).into()));
+            } else if call_site.compiled.is_some()
+                && let Some((_, op)) = log.back_mut()
+            {
+                // A compiled graph's inputs may be copied before its wrapper is called.
+                op.compiled = op.compiled.or(call_site.compiled);
             }
             if log.len() > MAX_FORWARD_LOG {
                 log.pop_front();
@@ -253,14 +265,24 @@ impl CallSiteResolver {
             self.differentiated.extend(op.inner_line);
         }
         self.differentiated_stacks.extend(op.stack);
-        Some(CallSite { owner: op.owner, line: op.line, inner_line: op.inner_line, ..call_site })
+        let mut joined = CallSite { owner: op.owner, line: op.line, inner_line: op.inner_line, ..call_site };
+        if let Some((own, forward)) = call_site.compiled.zip(cause.and_then(|op| op.compiled)) {
+            (joined.line, joined.compiled) = (self.compiled.line(own, forward), self.compiled.join(own, forward));
+        }
+        Some(joined)
     }
+}
+
+/// A whole compiled graph is one op to autograd, so what stands for that op has the line that called the graph.
+fn outside_graph(call_site: CallSite, compiled: &CompiledCode) -> CallSite {
+    CallSite { line: call_site.compiled.map_or(call_site.line, |id| compiled.outer_line(id)), ..call_site }
 }
 
 fn read_site(
     site: &trace::Site,
     name: impl Fn(TextId) -> NameId,
     main_is_a_file: &mut bool,
+    compiled_code: &mut CompiledCode,
     shared: &mut Shared,
 ) -> SiteDefinition {
     let text = |id| shared.text(name(id));
@@ -277,10 +299,10 @@ fn read_site(
         _ => Owner::Nobody,
     };
     let (doing, recomputes) = (stack.doing(), inside(stack.backward_frame()).is_some());
-    let compiled = stack.runs_compiled_code();
+    compiled_code.was_seen |= stack.runs_compiled_code();
+    let runs_wrapper = stack.runs_inductors_wrapper();
     let line_frames = [shared.wanted_lines, Lines::Inner].map(|lines| stack.line_frame(lines));
     let renamed: Vec<bool> = stack.0.iter().map(|(file, _)| *file == GENERATED_STRING).collect();
-    shared.findings.compiled |= compiled;
     let (mut lines, mut stack) = (vec![LineId(0); site.frames.len()], None);
     for (index, frame) in site.frames.iter().enumerate().rev() {
         let file = if renamed[index] { shared.name(GENERATED_STRING) } else { name(frame.file) };
@@ -289,6 +311,8 @@ fn read_site(
         lines[index] = id;
     }
     let [line, inner_line] = line_frames.map(|frame| Some(lines[frame?]));
-    let call_site = CallSite { owner, doing, line, inner_line, stack, ..CallSite::default() };
+    let compiled = compiled_code.add_site(site, (line, owner == Owner::Nobody), runs_wrapper, shared);
+    let line = compiled.map_or(line, |id| compiled_code.line(id, id));
+    let call_site = CallSite { owner, doing, line, inner_line, stack, compiled, ..CallSite::default() };
     SiteDefinition { call_site, backward_of: site.forward_thread, recomputes }
 }

@@ -39,7 +39,7 @@ pub struct Findings {
     pub unlisted: f64,
     pub opened: bool,
     pub has_work: bool,
-    /// Some work came from code that `torch.compile` made.
+    /// Some work came from code that `torch.compile` made, and has no layer of its own.
     pub compiled: bool,
     /// Not even the launcher's record was read.
     pub empty: bool,

@@ -85,6 +85,10 @@ impl Stack<'_> {
             .any(|(file, _)| python_file::is_in_inductors_cache(file) || has(file, "/torch/_inductor/output_code.py"))
     }
 
+    pub fn runs_inductors_wrapper(&self) -> bool {
+        self.find(|file, function| function == "call" && python_file::is_in_inductors_cache(file)).is_some()
+    }
+
     pub fn doing(&self) -> Option<Cause> {
         let compiling = self.find(host_activity::compiles).map(|frame| (frame, Cause::Compilation));
         let loading = self.find(host_activity::loads_data).map(|frame| (frame, Cause::DataLoader));

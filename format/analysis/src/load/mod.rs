@@ -5,6 +5,7 @@ mod booking;
 mod call_inference;
 mod call_sites;
 mod code_loading;
+mod compiled;
 mod counters;
 mod disturb;
 mod estimate;

@@ -218,6 +218,11 @@ impl ProcessLoader {
                 self.call_sites.add_op_site(&op, name);
             }
             Record::Layer(layer) => self.call_sites.add_module(layer, &self.texts, shared),
+            Record::CompiledGraph(graph) => self.call_sites.compiled.add_graph(&graph),
+            Record::CompiledCall(call) => self.call_sites.compiled.add_call(call),
+            Record::CompiledSite(site) => self.call_sites.compiled.announce(site),
+            Record::ModuleTree(tree) => self.call_sites.compiled.add_tree(tree),
+            Record::SourceOutline(outline) => self.call_sites.compiled.add_outline(outline),
             Record::AutogradThread(thread) => self.call_sites.add_autograd_thread(thread),
             Record::GraphNodes(nodes) => nodes.into_iter().for_each(|node| self.call_sites.add_node(node)),
             Record::GraphLayout(layout) => self.sampled_graphs.add_layout(layout),

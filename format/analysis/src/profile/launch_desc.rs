@@ -18,6 +18,8 @@ pub struct LaunchDesc {
     /// For backward work, that of its forward op.
     pub line: Option<LineId>,
     pub backward: bool,
+    /// For a kernel that `torch.compile` fused from several layers, their paths with commas between them.
+    pub fused_layers: Option<NameId>,
     /// Its start and duration were not measured.
     pub estimated: bool,
     /// The PyTorch op's description, and whether this is the first work of one call of it.
@@ -27,7 +29,17 @@ pub struct LaunchDesc {
 impl LaunchDesc {
     pub(crate) fn unattributed(job: GpuOpKind, place: Option<Place>) -> Self {
         let layer = LayerId::OTHER;
-        Self { job, place, layer, launched_by: layer, line: None, backward: false, estimated: false, op: None }
+        Self {
+            job,
+            place,
+            layer,
+            launched_by: layer,
+            line: None,
+            backward: false,
+            fused_layers: None,
+            estimated: false,
+            op: None,
+        }
     }
 
     #[inline]

@@ -98,6 +98,10 @@ impl Layers {
         *self.children.entry(key).or_insert(push(&mut self.layers, layer))
     }
 
+    pub fn label(&self, id: LayerId) -> &str {
+        self.layers[id.index()].label()
+    }
+
     /// Numbers the models that share a class, and gives each layer its model's name.
     pub fn finish(mut self) -> Vec<Layer> {
         for ((class, number), id) in &self.roots {

@@ -36,5 +36,6 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
         line "" => cells::line(profile, it.work.line),
         launch_model "" => cells::model(profile, it.work.launched_by),
         launch_layer "" => cells::layer(profile, it.work.launched_by),
+        fused_layers "" => Cell::text(it.work.fused_layers.map(|layers| profile.name(layers))),
     }
 }

@@ -5,7 +5,7 @@ use kerntap_trace::GraphTimes;
 use crate::load::call_sites::{Captured, Owner};
 use crate::load::limits::MAX_DURATION;
 use crate::profile::{ErrorBars, Tally};
-use crate::{GpuOpKind, LaunchDesc, LayerId, Process, Span};
+use crate::{GpuOpKind, LaunchDesc, LayerId, NameId, Process, Span};
 
 /// A replay is estimated from this many measurements, the nearest in time.
 const NEAREST: usize = 7;
@@ -27,6 +27,7 @@ pub struct Node {
     pub job: Option<GpuOpKind>,
     /// Where it was captured, and the layer that owns that call site.
     pub capture: Option<(Captured, Option<LayerId>)>,
+    pub fused_layers: Option<NameId>,
     /// The places of earlier nodes.
     pub dependencies: Vec<usize>,
 }
@@ -34,7 +35,7 @@ pub struct Node {
 impl Node {
     /// As in a trace, a node belongs where it was captured, and otherwise where its graph was launched.
     pub fn describe(&self, replay: LaunchDesc, process: &Process) -> Option<LaunchDesc> {
-        let mut work = LaunchDesc { job: self.job?, op: None, ..replay };
+        let mut work = LaunchDesc { job: self.job?, op: None, fused_layers: self.fused_layers, ..replay };
         let Some((Captured { call_site, thread, time }, owner)) = self.capture else { return Some(work) };
         let range = || *process.range_layers.get(process.ranges.open_at(thread, time)?.0 as usize)?;
         if let Some(layer) = owner.or_else(|| range().filter(|_| call_site.owner == Owner::Nobody)) {

@@ -50,6 +50,7 @@ impl GraphLoader {
                         capture.time = relative(capture.time);
                         (capture, layers.of(capture.call_site, call_sites))
                     }),
+                    fused_layers: capture.and_then(|capture| layers.fused(capture.call_site)),
                     dependencies: node.dependencies.iter().filter_map(earlier).collect(),
                 })
             });
