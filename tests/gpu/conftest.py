@@ -6,9 +6,9 @@
 KERNTAP names the binary (default: target/release/kerntap), KERNTAP_KEEP a folder in which to keep each test's traces
 and output, and KERNTAP_TIMEOUT the seconds that one command may take (default: 60).
 
-test_gpu_attribution.py and test_gpu_timed.py judge named recordings, which are kept in KERNTAP_KEEP/recordings. With
-KERNTAP_REUSE set to such a KERNTAP_KEEP folder they record nothing and need no GPU, so a changed analysis can be tried
-on real traces:
+test_gpu_attribution.py, test_gpu_compile.py and test_gpu_timed.py judge named recordings, which are kept in
+KERNTAP_KEEP/recordings. With KERNTAP_REUSE set to such a KERNTAP_KEEP folder they record nothing and need no GPU, so a
+changed analysis can be tried on real traces:
 
     KERNTAP_REUSE=FOLDER pytest tests/gpu/test_gpu_attribution.py tests/gpu/test_gpu_timed.py
 """

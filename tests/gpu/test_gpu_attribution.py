@@ -19,7 +19,7 @@ def counted_flops(trace, backward, key="flops"):
     return sum((row[key] or 0) * row["calls"] for row in rows)
 
 
-def test_compiled_model_is_unchanged_and_called_coarse(recordings, figure, tmp_path):
+def test_compiled_model_is_unchanged_and_has_its_layers(recordings, figure, tmp_path):
     for name, arguments, tool in [
         ("compiled", [], kerntap("compiled", *WINDOW)),
         ("compiled-reference", ["reference"], BARE),
@@ -43,11 +43,10 @@ def test_compiled_model_is_unchanged_and_called_coarse(recordings, figure, tmp_p
     assert compiled["graphs"] == 1
     assert any(name.startswith("triton") for name in theirs), theirs
     require_same_counts(ours, theirs)
-    assert "coarse-layers" in {note["id"] for note in trace.view("layers")["health"]["notes"]}
-    root = layers_of(trace, "Net").get("")
-    assert root, trace.rows("layers")
-    assert root["forward_ns"] > 0
-    assert root["backward_ns"] > 0
+    assert "coarse-layers" not in trace.notes
+    layers = layers_of(trace, "Net")
+    assert {"first", "second"} <= set(layers), trace.rows("layers")
+    assert all(layers[name]["forward_ns"] and layers[name]["backward_ns"] for name in ["first", "second"]), layers
 
 
 def test_flops_match_the_flop_counter(recordings, figure):

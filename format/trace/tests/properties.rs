@@ -13,6 +13,28 @@ fn number() -> impl Strategy<Value = u64> {
     prop_oneof![0..300u64, any::<u64>(), select(&[u64::MAX, 1 << 63, (1 << 63) - 1, 1 << 32, u32::MAX as u64][..])]
 }
 
+fn compiled() -> impl Strategy<Value = Record> {
+    (any::<[u32; 3]>(), ".{0,9}", 0..5).prop_map(|([id, second, third], text, kind)| match kind {
+        0 => Record::CompiledGraph(CompiledGraph {
+            id,
+            wrapper: text.clone(),
+            line_map: vec![(second, third)],
+            stacks: vec![text],
+            ..CompiledGraph::default()
+        }),
+        1 => {
+            let inputs = vec![CompiledInput { name: text, owners: vec![id], is_buffer: id % 2 == 0 }];
+            Record::CompiledCall(CompiledCall { id, graph: second, tree: third, inputs })
+        }
+        2 => Record::CompiledSite(CompiledSite { site: SiteId(id), call: second, frame: third }),
+        3 => {
+            let modules = vec![TreeModule { layer: LayerId(id), parent: second, name: text.clone(), class: third }];
+            Record::ModuleTree(ModuleTree { id, modules, classes: vec![vec![text]] })
+        }
+        _ => Record::SourceOutline(SourceOutline::of(text.clone(), &format!("class A:\n {text}"))),
+    })
+}
+
 fn record() -> impl Strategy<Value = Record> {
     let rows = || vec([number(), number(), number(), number(), number()], 1..40);
     let call = |[a, b, c, start, end]: [u64; 5]| Call {
@@ -130,6 +152,7 @@ fn record() -> impl Strategy<Value = Record> {
     prop_oneof![
         (any::<u32>(), vec(layout_node, 0..9)).prop_map(|(id, nodes)| Record::GraphLayout(GraphLayout { id, nodes })),
         graph_state.prop_map(Record::GraphState),
+        compiled(),
         graph_times.prop_map(Record::GraphTimes),
         progress.prop_map(Record::Progress),
         fault.prop_map(Record::GpuFault),

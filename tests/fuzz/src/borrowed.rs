@@ -1,10 +1,15 @@
-//! Source files of inject and of the launcher, which are no libraries that could be linked, and what they lean on.
+//! Source files that cannot be linked: those of inject and of the launcher, which are no libraries, and private ones.
 #![allow(dead_code)]
 
 #[path = "../../../inject/src/cubin/mod.rs"]
 pub mod code;
 #[path = "../../../launcher/src/record/docker/words.rs"]
 pub mod docker;
+#[allow(unused_imports)]
+#[path = "../../../format/analysis/src/inductor/mod.rs"]
+pub mod inductor;
+#[path = "../../../format/analysis/src/interner.rs"]
+pub mod interner;
 #[path = "../../../inject/src/key.rs"]
 pub mod key;
 #[path = "../../../inject/src/nvtx/message.rs"]

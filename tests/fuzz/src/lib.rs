@@ -7,6 +7,7 @@ mod borrowed;
 mod code;
 mod database;
 mod frames;
+mod inductor;
 mod records;
 mod script;
 mod show;
@@ -14,7 +15,7 @@ mod text;
 
 use std::path::{Path, PathBuf};
 
-use borrowed::{host, key, os};
+use borrowed::{host, interner, key, os};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use frames::mend_checksums;
@@ -44,6 +45,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "code", form: Form::Bytes, run: |input, _| code::run(input) },
     Target { name: "database", form: Form::Lines, run: |input, share| show::file(&database::build(input), share) },
     Target { name: "file", form: Form::Frames, run: show::file },
+    Target { name: "inductor", form: Form::Bytes, run: |input, _| inductor::run(input) },
     Target { name: "records", form: Form::Lines, run: |input, share| show::file(&records::build(input), share) },
     Target { name: "text", form: Form::Bytes, run: |input, _| text::run(input) },
     Target { name: "torch", form: Form::Lines, run: show::file },

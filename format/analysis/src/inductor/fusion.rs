@@ -58,9 +58,7 @@ pub fn kernels(wrapper: &Wrapper, graph: &FxGraph) -> Vec<Kernel> {
             kernel.nodes = claim(graph, results, &mut is_computed);
         }
         kernel.nodes.extend(kernel.main);
-        if kernel.nodes.iter().any(|node| !graph.nodes[*node].is_trivial) {
-            kernel.nodes.retain(|node| !graph.nodes[*node].is_trivial);
-        }
+        prefer(&mut kernel.nodes, |node| !graph.nodes[node].is_trivial);
         kernel.nodes.sort_unstable();
         for writer in call.reads.iter().filter_map(|buffer| writers[*buffer]) {
             let writer: &mut Kernel = &mut kernels[writer];
@@ -69,6 +67,13 @@ pub fn kernels(wrapper: &Wrapper, graph: &FxGraph) -> Vec<Kernel> {
         call.writes.iter().for_each(|buffer| writers[*buffer] = Some(index));
     }
     kernels
+}
+
+/// Keeps only the nodes that pass the test, unless none does.
+pub fn prefer(nodes: &mut Vec<usize>, is_preferred: impl Fn(usize) -> bool) {
+    if nodes.iter().any(|node| is_preferred(*node)) {
+        nodes.retain(|node| is_preferred(*node));
+    }
 }
 
 /// Inductor may turn one kind of matmul into another.

@@ -1,8 +1,11 @@
 //! One compiled graph: the source frames of each kernel call, and its modules for given parameters.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
 use kerntap_trace::CompiledGraph;
 
-use super::fusion::{self, Kernel};
+use super::fusion::{self, Kernel, prefer};
 use super::fx_graph::FxGraph;
 use super::module_tree::Tree;
 use super::placement::{Owners, Placement, Traced};
@@ -15,7 +18,7 @@ const MAX_FRAMES: usize = 128;
 
 struct Call {
     /// The wrapper's lines from the first that allocates for it to its own.
-    lines: std::ops::RangeInclusive<u32>,
+    lines: RangeInclusive<u32>,
     kernel: Kernel,
     is_one_norm: bool,
     /// The frame of the last node that it computes.
@@ -57,18 +60,18 @@ impl Graph {
         let kernels = fx.as_ref().map(|fx| fusion::kernels(&wrapper, fx));
         let kernels = kernels.unwrap_or_else(|| vec![Kernel::default(); wrapper.calls.len()]);
         let frame_of = |node: &usize| fx.as_ref()?.nodes[*node].frame;
-        let first_frames = Vec::from_iter(kernels.iter().map(|kernel| kernel.nodes.iter().find_map(frame_of)));
+        let usual_frames = usual_frames(&kernels, frame_of);
         // Code for autotuning is put before the wrapper after its line map has been made.
         let is_shifted = record.wrapper.trim_start_matches('r').starts_with("\"\"\"");
         let line_map = if is_shifted { &[] } else { &record.line_map[..] };
-        let calls = wrapper.calls.iter().zip(kernels).map(|(call, kernel)| {
+        let calls = wrapper.calls.iter().zip(kernels).zip(usual_frames).map(|((call, kernel), usual_frame)| {
             // The map has no entries for a partition, so only one that follows the call before is this call's.
             let entry = line_map[..line_map.partition_point(|(line, _)| *line <= call.line)].last();
             let stack = entry.filter(|(line, _)| *line >= call.first_line).map(|(_, stack)| *stack as usize);
             let stack = stack.filter(|stack| stacks.get(*stack).is_some_and(|frames| !frames.is_empty()));
             let mut frame = kernel.main.iter().chain(kernel.nodes.iter().rev()).find_map(frame_of);
             if kernel.nodes.is_empty() && stack.is_none() {
-                frame = kernel.readers.first().and_then(|reader| first_frames[*reader]);
+                frame = usual_frame;
             }
             Call { lines: call.first_line..=call.line, kernel, is_one_norm: call.is_one_norm, frame, stack }
         });
@@ -117,10 +120,11 @@ impl Graph {
         let mut found = vec![KernelModules::default(); self.calls.len()];
         for (index, Call { kernel, is_one_norm, .. }) in self.calls.iter().enumerate().rev() {
             // Most of a normalization's nodes do not read its weight, and have only the line that calls it.
-            let is_anchored = *is_one_norm && kernel.nodes.iter().any(|node| placement.is_anchor[*node]);
-            let nodes = kernel.nodes.iter().filter(|node| !is_anchored || placement.is_anchor[**node]);
+            let mut nodes = kernel.nodes.clone();
+            prefer(&mut nodes, |node| *is_one_norm && placement.is_anchor[node]);
+            prefer(&mut nodes, |node| !placement.is_recomputed[node]);
             let mut distinct = Interner::default();
-            nodes.for_each(|node| _ = distinct.intern(placement.modules[*node]));
+            nodes.into_iter().for_each(|node| _ = distinct.intern(placement.modules[node]));
             let own = kernel.main.map(|node| placement.modules[node]).or(distinct.iter().copied().reduce(common));
             let of_readers = || kernel.readers.iter().filter_map(|reader| found[*reader].module).reduce(common);
             let fused = if distinct.len() > 1 { distinct.into_values() } else { Vec::new() };
@@ -128,4 +132,17 @@ impl Graph {
         }
         found
     }
+}
+
+/// The frame that most of each kernel's nodes have. One without nodes, such as the first half of a split reduction,
+/// takes that of the kernel that reads its result.
+fn usual_frames(kernels: &[Kernel], frame_of: impl Fn(&usize) -> Option<u32>) -> Vec<Option<u32>> {
+    let mut frames = vec![None; kernels.len()];
+    for (index, kernel) in kernels.iter().enumerate().rev() {
+        let mut counts: BTreeMap<u32, usize> = BTreeMap::new();
+        kernel.nodes.iter().filter_map(&frame_of).for_each(|frame| *counts.entry(frame).or_default() += 1);
+        let own = counts.into_iter().max_by_key(|(_, count)| *count).map(|(frame, _)| frame);
+        frames[index] = own.or_else(|| frames[*kernel.readers.first()?]);
+    }
+    frames
 }

@@ -25,6 +25,8 @@ impl Owners {
     /// An input that has had different owners names no module from then on.
     pub fn add(&mut self, input: CompiledInput) {
         match self.0.get_mut(&input.name) {
+            // CUDA graphs pass a copy of a buffer that is not static.
+            _ if input.owners.is_empty() => {}
             Some(known) => _ = known.take_if(|known| *known != input),
             None => _ = self.0.insert(input.name.clone(), Some(input)),
         }
@@ -55,6 +57,8 @@ pub struct Traced<'a> {
 pub struct Placement {
     pub(super) modules: Vec<u32>,
     pub(super) is_anchor: Vec<bool>,
+    /// It is in a backward graph, and is computed from what was saved alone. Such a node only serves later ones.
+    pub(super) is_recomputed: Vec<bool>,
     weights: Vec<Option<Weight>>,
 }
 
@@ -67,7 +71,7 @@ impl Placement {
         };
         let mut placer = Placer::new(graph, tree);
         placer.follow_weights(graph.fx.nodes[..graph.fx.input_count].iter().map(weight).collect());
-        placer.finish(|_| None)
+        placer.finish(vec![false; graph.fx.nodes.len()], |_| None)
     }
 
     /// A backward graph's inputs have the names of the forward nodes that were saved, and its outputs are the
@@ -99,7 +103,11 @@ impl Placement {
                 && graph.frames[frames.0 as usize] == forward.frames[frames.1 as usize];
             is_same.then(|| known.modules[twin])
         };
-        Some(placer.finish(recomputed))
+        let mut is_recomputed = Vec::from_iter(inputs.iter().map(|input| !input.name.starts_with("tangents_")));
+        for node in &graph.fx.nodes[inputs.len()..] {
+            is_recomputed.push(node.inputs.iter().all(|input| is_recomputed[*input]));
+        }
+        Some(placer.finish(is_recomputed, recomputed))
     }
 }
 
@@ -193,10 +201,12 @@ impl<'a> Placer<'a> {
     }
 
     /// `known` gives the module of a node that needs no placing.
-    fn finish(self, known: impl Fn(&Node) -> Option<u32>) -> Placement {
+    fn finish(self, is_recomputed: Vec<bool>, known: impl Fn(&Node) -> Option<u32>) -> Placement {
         let nodes = &self.graph.fx.nodes;
         // For each node, the latest anchor that it depends on, and the earliest that depends on it.
-        let own = |index: usize| (self.anchors[index].is_some() && self.weights[index].is_none()).then_some(index);
+        // A weight is cast, and a value is computed again, wherever it is first needed, so those tell nothing.
+        let is_in_place = |index: usize| self.weights[index].is_none() && !is_recomputed[index];
+        let own = |index: usize| (self.anchors[index].is_some() && is_in_place(index)).then_some(index);
         let mut before: Vec<Option<usize>> = Vec::with_capacity(nodes.len());
         for (index, node) in nodes.iter().enumerate() {
             before.push(own(index).or_else(|| node.inputs.iter().filter_map(|input| before[*input]).max()));
@@ -210,18 +220,16 @@ impl<'a> Placer<'a> {
         let mut modules: Vec<u32> = Vec::with_capacity(nodes.len());
         for (index, node) in nodes.iter().enumerate() {
             // What is computed only to be saved for the backward pass stays with the node that it is computed from.
-            let is_sibling = |input: &&usize| nodes[**input].frame == node.frame && self.anchors[**input].is_none();
             let sibling = || {
-                let [only] = &node.inputs[..] else { return None };
-                Some(
-                    modules
-                        [*Some(only).filter(is_sibling).filter(|_| after[index].is_none() && node.frame.is_some())?],
-                )
+                let [only] = node.inputs[..] else { return None };
+                let is_on_this_line = node.frame.is_some() && nodes[only].frame == node.frame;
+                (after[index].is_none() && is_on_this_line && self.anchors[only].is_none()).then(|| modules[only])
             };
             let module = self.anchors[index].or_else(|| known(node)).or_else(sibling);
             modules.push(module.unwrap_or_else(|| self.between(node, before[index], after[index])));
         }
-        Placement { modules, is_anchor: self.anchors.iter().map(Option::is_some).collect(), weights: self.weights }
+        let is_anchor = self.anchors.iter().map(Option::is_some).collect();
+        Placement { modules, is_anchor, is_recomputed, weights: self.weights }
     }
 
     /// The module of a node that lies between two anchors.
