@@ -35,13 +35,14 @@ with open(__file__, encoding="utf-8") as program:
 WRAPPER = """\
 import types, fakegpu
 extern_kernels = types.SimpleNamespace(mm=lambda *_, out: fakegpu.launch(out, stream=1))
+empty_strided = str
 def call(args):
     arg0_1, arg1_1, arg2_1 = args
     args.clear()
-    buf0 = str("first")
+    buf0 = empty_strided("first")
     extern_kernels.mm(arg0_1, arg1_1, out=buf0)
     del arg1_1
-    buf1 = str("second")
+    buf1 = empty_strided("second")
     extern_kernels.mm(buf0, arg2_1, out=buf1)
     return (buf1, )
 """
@@ -59,7 +60,7 @@ STACK = '  File "{0}", line {second[0]}, in traced\n    {second[1]}\n'.format(__
 
 attributes = {
     "source_code": WRAPPER,
-    "cache_linemap": [(6, None), (9, STACK)],
+    "cache_linemap": [(7, None), (10, STACK)],
     "inductor_post_grad_graph_str": FX_GRAPH,
 }
 if WAY == "old":

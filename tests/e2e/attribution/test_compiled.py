@@ -91,7 +91,9 @@ def test_partitions_and_then_a_warm_cache_under_a_copy_whose_lines_have_moved(ke
     shutil.copy(MODEL, first)
     kernels = check_model(train(first, "partitioned"), first, [*LINEARS, "head"])
     assert (kernels[0]["layer"], kernels[0]["fused_layers"]) == ("", "embed, blocks.0, blocks.0.norm")
-    assert all(row["layer"] or row["line"] == place(first, "loss")[1] or row["fused_layers"] for row in kernels)
+    assert {row["line"] for row in kernels if "log_softmax" in row["name"]} == {place(first, "loss")[1]}
+    at_the_root = [row for row in kernels if not row["layer"] and not row["fused_layers"]]
+    assert all("log_softmax" in row["name"] or "embedding" in row["name"] for row in at_the_root), at_the_root
 
     copy.write_text("\n\n" + MODEL.read_text().replace("class Net", "\n\n\nclass Net"))
     trace = train(copy, "partitioned")

@@ -1,8 +1,8 @@
 //! One compiled graph: the source frames of each kernel call, and its modules for given parameters.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
+use foldhash::HashMap;
 use kerntap_trace::CompiledGraph;
 
 use super::fusion::{self, Kernel, prefer};
@@ -17,8 +17,6 @@ use crate::interner::Interner;
 const MAX_FRAMES: usize = 128;
 
 struct Call {
-    /// The wrapper's lines from the first that allocates for it to its own.
-    lines: RangeInclusive<u32>,
     kernel: Kernel,
     is_one_norm: bool,
     /// The frame of the last node that it computes.
@@ -44,8 +42,7 @@ pub struct Graph {
     stacks: Vec<Vec<u32>>,
     /// In the order in which they run.
     calls: Vec<Call>,
-    /// The indices of the calls, in the order of their lines.
-    by_line: Vec<usize>,
+    by_line: HashMap<u32, usize>,
 }
 
 impl Graph {
@@ -73,18 +70,15 @@ impl Graph {
             if kernel.nodes.is_empty() && stack.is_none() {
                 frame = usual_frame;
             }
-            Call { lines: call.first_line..=call.line, kernel, is_one_norm: call.is_one_norm, frame, stack }
+            Call { kernel, is_one_norm: call.is_one_norm, frame, stack }
         });
         let calls = Vec::from_iter(calls);
-        let mut by_line = Vec::from_iter(0..calls.len());
-        by_line.sort_by_key(|call| calls[*call].lines.end());
-        Self { fx, frames, places, stacks, calls, by_line }
+        Self { fx, frames, places, stacks, calls, by_line: wrapper.by_line }
     }
 
     /// The index of the kernel call that a line of the wrapper makes, or allocates for.
     pub fn call_at(&self, line: u32) -> Option<usize> {
-        let call = *self.by_line.get(self.by_line.partition_point(|call| *self.calls[*call].lines.end() < line))?;
-        self.calls[call].lines.contains(&line).then_some(call)
+        self.by_line.get(&line).copied()
     }
 
     /// The source frames of a kernel call, innermost first, as a file, a function and a line.

@@ -17,7 +17,7 @@ pub enum Callee {
 pub struct KernelCall {
     pub callee: Callee,
     pub line: u32,
-    /// The line after the call before it in its function. The lines from there on allocate its outputs.
+    /// The line after the call before it in its function.
     pub first_line: u32,
     /// The buffers that are an operator's arguments, or a template's matrices.
     pub operands: Vec<usize>,
@@ -43,6 +43,8 @@ pub struct Buffer {
 pub struct Wrapper {
     /// In the order in which they run.
     pub calls: Vec<KernelCall>,
+    /// The index of the call that a line makes, or allocates for.
+    pub by_line: HashMap<u32, usize>,
     pub buffers: Vec<Buffer>,
     pub outputs: Vec<Option<usize>>,
 }
@@ -104,7 +106,7 @@ impl<'a> Parser<'a> {
 
     /// For CUDA graphs, Inductor moves the calls into functions named `partition_N`, which keep the buffers' names.
     fn run(&mut self, (start, lines): Body<'a>, is_entry: bool) {
-        let (mut first_line, mut comment) = (start, "");
+        let (mut first_line, mut comment, mut allocations) = (start, "", Vec::new());
         for (code, line) in lines.into_iter().zip(start..) {
             if code.starts_with('#') {
                 comment = code.split_once("Original ATen: [").map_or(comment, |(_, operators)| operators);
@@ -127,8 +129,12 @@ impl<'a> Parser<'a> {
                     self.wrapper.buffers[*buffer].last_writer = Some(self.wrapper.calls.len());
                 }
                 let is_one_norm = is_one_norm(std::mem::take(&mut comment));
+                let index = self.wrapper.calls.len();
+                self.wrapper.by_line.extend(allocations.drain(..).chain([line]).map(|line| (line, index)));
                 self.wrapper.calls.push(KernelCall { line, first_line, is_one_norm, ..call });
                 first_line = line + 1;
+            } else if code.contains(" = empty_strided") {
+                allocations.push(line);
             }
         }
     }
@@ -173,7 +179,7 @@ impl<'a> Parser<'a> {
         for (index, argument) in arguments(value).into_iter().enumerate() {
             let Some(id) = self.buffers_in(argument).next() else { continue };
             let (buffer, parameter) = (&self.wrapper.buffers[id], parameters.get(index).copied().unwrap_or_default());
-            let has_value = buffer.input.is_some() || buffer.last_writer.is_some();
+            let has_value = buffer.input.is_some() || buffer.last_writer.is_some() || parameter.starts_with("in_ptr");
             if has_value {
                 call.reads.push(id);
             } else if !parameter.starts_with("out_ptr") {

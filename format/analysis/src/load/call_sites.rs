@@ -300,7 +300,8 @@ fn read_site(
     };
     let (doing, recomputes) = (stack.doing(), inside(stack.backward_frame()).is_some());
     compiled_code.was_seen |= stack.runs_compiled_code();
-    let runs_wrapper = stack.runs_inductors_wrapper();
+    // Autotuning runs wrappers of its own, which are no part of the model.
+    let runs_wrapper = stack.runs_inductors_wrapper() && doing != Some(Cause::Compilation);
     let line_frames = [shared.wanted_lines, Lines::Inner].map(|lines| stack.line_frame(lines));
     let renamed: Vec<bool> = stack.0.iter().map(|(file, _)| *file == GENERATED_STRING).collect();
     let (mut lines, mut stack) = (vec![LineId(0); site.frames.len()], None);
