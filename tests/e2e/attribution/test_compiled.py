@@ -87,7 +87,7 @@ def test_one_wrapper_with_dynamic_shapes_serves_each_block(train):
 
 
 def test_partitions_and_then_a_warm_cache_under_a_copy_whose_lines_have_moved(kerntap, train):
-    first, copy = kerntap.folder / "first.py", kerntap.folder / "copy.py"
+    first, copy = kerntap.folder / "first.py", kerntap.folder / "second.py"
     shutil.copy(MODEL, first)
     kernels = check_model(train(first, "partitioned"), first, [*LINEARS, "head"])
     assert (kernels[0]["layer"], kernels[0]["fused_layers"]) == ("", "embed, blocks.0, blocks.0.norm")
