@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import features, imports, memory, overhead, page, report_speed, size, soak, start
+from benchmark import features, imports, long_run, memory, overhead, page, report_speed, size, soak, start
 from benchmark.common import SCRIPTS, BenchError
 
 COMMANDS = {
@@ -16,6 +16,7 @@ COMMANDS = {
     "memory": memory,
     "start": start,
     "soak": soak,
+    "long": long_run,
     "report": report_speed,
     "import": imports,
     "html": page,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmark.common import MEGABYTE, BenchError, print_table, verdict
 
-TARGET_KERNELS, MAX_SECONDS, MAX_MB = 10_000_000, 5, 500
+TARGET_KERNELS, MAX_SECONDS, MAX_MB = 10_000_000, 1.5, 500
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -128,6 +128,10 @@ records! {
         70 => SamplesCalls(Nanos),
         71 => SampledFunction(SampledFunction),
         72 => UnlistedCalls(Vec<UnlistedCalls>),
+        /// A long sampled recording lists this time because a step in it was slow, so it is no fair sample of the run.
+        74 => SlowWindow(Window),
+        /// This many more slowdowns were seen, and not listed for lack of allowance.
+        75 => UnlistedSlowdowns(u64),
         31 => Progress(Progress),
         48 => GpuFault(GpuFault),
         49 => KernelAsserts(KernelAsserts),

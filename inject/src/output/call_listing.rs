@@ -24,22 +24,21 @@ pub struct CallListing {
 }
 
 impl CallListing {
-    pub fn saw_launch(&mut self, is_listed: bool) {
-        self.listed_launches += u64::from(is_listed);
+    pub fn saw_listed_launch(&mut self) {
+        self.listed_launches += 1;
     }
 
-    /// `is_covered` says that the launches around the call are listed.
-    pub fn add(
-        &mut self,
-        call: SampledCall,
-        effect: CallEffect,
-        is_covered: bool,
-        writer: &mut Writer<impl Write>,
-    ) -> io::Result<()> {
-        if is_covered && self.listed_calls < FIRST_LISTED + LISTED_PER_LAUNCH * self.listed_launches {
+    /// For a call among listed launches. Beyond the bound, it is only counted.
+    pub fn list(&mut self, call: SampledCall, effect: CallEffect, writer: &mut Writer<impl Write>) -> io::Result<()> {
+        if self.listed_calls < FIRST_LISTED + LISTED_PER_LAUNCH * self.listed_launches {
             self.listed_calls += 1;
             return writer.row(call);
         }
+        self.count(call, effect);
+        Ok(())
+    }
+
+    pub fn count(&mut self, call: SampledCall, effect: CallEffect) {
         if effect.has_work() {
             *self.transfers.entry(WorkId(call.target)).or_default() += 1;
         }
@@ -50,7 +49,6 @@ impl CallListing {
             (sum.count, sum.total_ns) = (sum.count + 1, sum.total_ns + duration);
             (sum.min_ns, sum.max_ns) = (sum.min_ns.min(duration), sum.max_ns.max(duration));
         }
-        Ok(())
     }
 
     /// Writes the counts now and then, and at once if `is_urgent`.

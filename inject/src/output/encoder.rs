@@ -4,12 +4,11 @@ use std::io::{self, Write};
 
 use foldhash::{HashMap, HashSet};
 use kerntap_trace::{
-    Activity, Call, Correlation, Job, Launched, MachineCode, Place, Progress, Record, Sample, Text, TextId, Timing,
-    Work, WorkId, Writer,
+    Activity, Call, Correlation, Job, Launched, MachineCode, Place, Progress, ProgressReason, Record, Text, TextId,
+    Window, Work, WorkId, Writer,
 };
 
-use super::call_listing::CallListing;
-use super::listing::Listing;
+use super::listing::{Listing, Reading};
 use crate::cupti::{Api, Clock, Execution, FullBuffer};
 use crate::key::Key;
 use crate::session::Session;
@@ -30,35 +29,30 @@ pub struct Encoder<W> {
     last_call: Correlation,
     clock: Option<Clock>,
     listing: Listing,
-    call_listing: CallListing,
 }
 
 impl<W: Write> Encoder<W> {
     pub fn new(session: &'static Session, writer: Writer<W>) -> Self {
         let (names, apis, works, variants, last_call, listing) = Default::default();
         let clock = session.tracer().map(|tracer| tracer.clock);
-        Self {
-            writer,
-            session,
-            names,
-            apis,
-            works,
-            variants,
-            last_call,
-            clock,
-            listing,
-            call_listing: CallListing::default(),
-        }
+        Self { writer, session, names, apis, works, variants, last_call, clock, listing }
     }
 
     pub fn write_counts(&mut self, is_checkpoint: bool) -> io::Result<()> {
-        self.call_listing.write_counts(is_checkpoint, &mut self.writer)?;
         self.listing.write_counts(is_checkpoint, &mut self.writer)
+    }
+
+    pub fn write_notice(&mut self, notice: &Record) -> io::Result<()> {
+        if let Record::Window(Window::Opened(time)) = notice {
+            self.listing.saw_recording_resume(*time);
+        }
+        self.writer.record(notice)
     }
 
     pub fn write_progress(&mut self, progress: Progress) -> io::Result<()> {
         if !progress.streams.is_empty() {
-            self.listing.list_recent(&mut self.writer)?;
+            let has_stalled = matches!(progress.reason, ProgressReason::Stalled | ProgressReason::Stuck);
+            self.listing.list_recent(has_stalled, &mut self.writer)?;
         }
         self.writer.record(&Record::Progress(progress))
     }
@@ -75,17 +69,9 @@ impl<W: Write> Encoder<W> {
                 let name = self.api(api)?;
                 self.call(name, call, correlation)
             }
-            Event::Launch(launch) => {
-                self.call_listing.saw_launch(self.listing.covers(launch.time));
-                self.listing.add(launch, &mut self.writer)
-            }
-            Event::SampledCall(call, effect) => {
-                self.call_listing.add(call, effect, self.listing.covers(call.end), &mut self.writer)
-            }
-            Event::Timing(Timing { time, .. }) | Event::Sample(Sample { time, .. }) if !self.listing.covers(time) => {
-                Ok(())
-            }
-            Event::Timing(timing) => self.writer.timing(timing),
+            Event::Launch(launch) => self.listing.add_launch(launch, &mut self.writer),
+            Event::SampledCall(call, effect) => self.listing.add_call(call, effect, &mut self.writer),
+            Event::Timing(timing) => self.listing.add_reading(Reading::Timing(timing), &mut self.writer),
             Event::Activities(buffer) => self.activities(buffer),
             Event::Replayed(replayed) => {
                 let Replayed { job, ref name, place, correlation } = *replayed;
@@ -106,7 +92,7 @@ impl<W: Write> Encoder<W> {
             Event::Memory(_) => Ok(()),
             Event::Range(event) => self.writer.range(event),
             Event::GraphNode(node) => self.writer.graph_node(node),
-            Event::Sample(sample) => self.writer.sample(sample),
+            Event::Sample(sample) => self.listing.add_reading(Reading::Sample(sample), &mut self.writer),
             Event::Definition(record, bytes) => {
                 self.session.sink().release(bytes);
                 self.writer.record(&record)

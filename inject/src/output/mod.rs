@@ -6,7 +6,10 @@ mod encoder;
 mod flush;
 mod forward_log;
 mod listing;
+mod pace;
 mod part;
+mod slow_allowance;
+mod step_length;
 
 pub use flush::FlushResponder;
 
@@ -76,7 +79,7 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
         let (flushed, written) = (checkpoints.flushed.get(), checkpoints.written.get());
         for notice in session.sink().take_notices() {
             is_settled = false;
-            encoder.writer.record(&notice)?;
+            encoder.write_notice(&notice)?;
         }
         // Both are final if the control thread could not be started.
         let is_checkpoint = flushed > written || flushed == FINAL;
@@ -118,7 +121,7 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
         if is_checkpoint {
             bookkeeper.write(true, &mut encoder.writer)?;
             // Decoding the last buffer may have raised a note.
-            session.sink().take_notices().iter().try_for_each(|notice| encoder.writer.record(notice))?;
+            session.sink().take_notices().iter().try_for_each(|notice| encoder.write_notice(notice))?;
             if let Some(exit) = checkpoints.take_exit() {
                 encoder.writer.record(&Record::ProcessExit(exit))?;
             }

@@ -164,7 +164,7 @@ pub fn estimate(
         }
     }
     let mut places: HashMap<(u32, PrecedingOps), StepPosition> = HashMap::default();
-    let mut own = HashMap::default();
+    let (mut own, mut fairly_timed) = (HashMap::default(), HashSet::default());
     let (mut seen, mut first_launches) = (HashSet::default(), HashSet::default());
     let mut last_jobs: HashMap<_, PrecedingOps> = HashMap::default();
     for (index, op) in process.ops.iter().enumerate() {
@@ -189,7 +189,13 @@ pub fn estimate(
             PoolKey::Kernel(kernel),
         ];
         let ungated = [PoolKey::Ungated(job), PoolKey::Kernel(kernel)];
-        for pool_key in if slack_ns == 0 { &gated[..] } else { &ungated } {
+        // A timing from a slowdown is not typical, so it stands for other launches only if their op has no better one.
+        let is_slow = process.overlaps_slow_window(op.start, op.start);
+        if !is_slow {
+            fairly_timed.insert(job);
+        }
+        let pool_keys = if slack_ns == 0 { &gated[..] } else { &ungated };
+        for pool_key in if is_slow && fairly_timed.contains(&job) { &[] } else { pool_keys } {
             let pool = pools.entry(*pool_key).or_default();
             pool.times.push(op.start);
             pool.durations.push(scaled(duration, 1.0 / scale_of[op.work as usize]));

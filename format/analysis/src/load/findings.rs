@@ -37,6 +37,9 @@ pub struct Findings {
     /// Sample mode did not time them, and no other call's time can stand in.
     pub untimed_collectives: u64,
     pub unlisted: f64,
+    /// The slowdowns among those launches that are listed, and those that are not.
+    pub slow_windows: usize,
+    pub unlisted_slowdowns: u64,
     pub opened: bool,
     pub has_work: bool,
     /// Some work came from code that `torch.compile` made.
@@ -117,11 +120,19 @@ impl Health {
             notes.push(Note::new(NoteId::UntimedCollectives, message));
         }
         if findings.unlisted > 0.0 {
-            let message = format!(
+            let mut message = format!(
                 "{:.0} launches of this long recording were only counted: kernels, layers and lines have them, but \
                  steps, ranges and launches do not",
                 findings.unlisted
             );
+            if findings.slow_windows > 0 {
+                let seen = findings.unlisted_slowdowns.saturating_add(findings.slow_windows as u64);
+                message += &format!(
+                    ". Slowdowns among them are listed with the steps around them ({} of {seen})\n\
+                     try: --view steps, and then --view host --steps A:B for a slow one",
+                    findings.slow_windows
+                );
+            }
             notes.push(Note::new(NoteId::Unlisted, message));
         }
         if findings.compiled {

@@ -35,7 +35,7 @@ use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
 use crate::profile::ranges::Label;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
-use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Tally};
+use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Span, Tally};
 
 /// Sampled launches have no names in the trace. These are for a kernel and for a graph.
 const SAMPLED_CALLS: [(TextId, &str); 2] =
@@ -65,6 +65,7 @@ pub struct ProcessLoader {
     last_time: u64,
     /// When each window opened, and when it closed.
     windows: Vec<(u64, Option<u64>)>,
+    slow_windows: Vec<Range<u64>>,
     /// How many sampled launches and calls have been numbered.
     launches: u32,
     sampled_calls: SampledCalls,
@@ -165,6 +166,15 @@ impl ProcessLoader {
                     *closed = Some(time);
                 }
                 self.saw(time);
+            }
+            Record::SlowWindow(Window::Opened(time)) => self.slow_windows.push(time.0..u64::MAX),
+            Record::SlowWindow(Window::Closed(time)) => {
+                if let Some(window) = self.slow_windows.last_mut() {
+                    window.end = time.0.max(window.start);
+                }
+            }
+            Record::UnlistedSlowdowns(count) => {
+                shared.findings.unlisted_slowdowns = shared.findings.unlisted_slowdowns.saturating_add(count);
             }
             Record::End(Nanos(time)) => self.saw(time),
             Record::Dropped(count) => self.dropped = self.dropped.saturating_add(count),
@@ -523,6 +533,9 @@ impl ProcessLoader {
         sort_nearly_sorted(&mut process.ops, |op| (op.start, op.call));
         process.windows = self.windows.iter().map(|(opened, _)| relative(*opened)).collect();
         process.windows.sort_unstable();
+        let slow_window = |window: &Range<u64>| Span { start: relative(window.start), end: relative(window.end) };
+        process.slow_windows = self.slow_windows.iter().map(slow_window).collect();
+        shared.findings.slow_windows += process.slow_windows.len();
 
         shared.findings.dropped = shared.findings.dropped.saturating_add(self.dropped);
         if self.ranges.stopped_at_old_limit() {

@@ -7,8 +7,14 @@ use crate::{LaunchDesc, Process};
 
 /// `counts` has works without a layer or line.
 pub fn share_out(process: &mut Process, counts: impl Iterator<Item = (LaunchDesc, u64)>) {
-    let mut listed = vec![Tally::default(); process.works.len()];
-    process.ops.iter().for_each(|op| listed[op.work as usize].add(process.span(op)));
+    let mut tallies = vec![[Tally::default(); 2]; process.works.len()];
+    for op in &process.ops {
+        let launched = process.call(op).map_or(op.start, |call| call.start);
+        let is_slow = process.overlaps_slow_window(launched, launched);
+        tallies[op.work as usize][usize::from(is_slow)].add(process.span(op));
+    }
+    // What is listed for a slowdown is no fair sample, and stands for the others only where nothing else does.
+    let listed: Vec<Tally> = tallies.into_iter().map(|[fair, slow]| if fair.count > 0 { fair } else { slow }).collect();
     let mut alike: HashMap<_, Vec<usize>> = HashMap::default();
     for (index, work) in
         process.works.iter().enumerate().filter(|(index, work)| work.estimated && listed[*index].count > 0)

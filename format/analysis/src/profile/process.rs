@@ -40,6 +40,8 @@ pub struct Process {
     pub(crate) recorded: std::ops::Range<u64>,
     /// When each window opened.
     pub(crate) windows: Vec<u64>,
+    /// The times that a long sampled recording lists only because a step in them was slow, in order.
+    pub(crate) slow_windows: Vec<Span>,
     pub(crate) thread_names: HashMap<ThreadId, NameId>,
     /// By start.
     pub(crate) ops: Vec<GpuEvent>,
@@ -118,6 +120,13 @@ impl Process {
     /// False for a long sampled recording, and for one that was paused, as the program then ran steps that it lacks.
     pub(crate) fn lists_every_step(&self) -> bool {
         self.unlisted.is_empty() && self.windows.len() <= 1
+    }
+
+    /// Whether any moment from `first` to `last` is listed only because a step was slow.
+    #[inline]
+    pub(crate) fn overlaps_slow_window(&self, first: u64, last: u64) -> bool {
+        let next = self.slow_windows.partition_point(|window| window.end < first);
+        self.slow_windows.get(next).is_some_and(|window| window.start <= last)
     }
 
     pub fn has_counters(&self) -> bool {

@@ -32,7 +32,7 @@ pub(crate) struct Part<'a> {
 pub(crate) struct KindTotal {
     pub kind: usize,
     pub steps: usize,
-    /// Without the warm-up, in which one compilation could outweigh everything else.
+    /// Without the warm-up, in which one compilation could outweigh everything else, and what is listed for a slowdown.
     pub wall_ns: Option<u64>,
     has_steady: bool,
 }
@@ -75,7 +75,7 @@ impl<'a> Part<'a> {
             total.steps += 1;
             total.has_steady |= phase == Phase::Steady;
             if let Some(span) = self.steps.span(step)
-                && phase != Phase::WarmUp
+                && !matches!(phase, Phase::WarmUp | Phase::Slow | Phase::NearSlow)
             {
                 total.wall_ns = Some(total.wall_ns.unwrap_or(0).saturating_add(span.duration()));
             }

@@ -11,6 +11,10 @@ pub enum Phase {
     Disturbed,
     /// Its work has no times, as after a fault on the GPU.
     Untimed,
+    /// A long sampled recording lists it because it was slow.
+    Slow,
+    /// It is listed because a step close to it was slow.
+    NearSlow,
 }
 
 impl Phase {
@@ -22,6 +26,8 @@ impl Phase {
             Self::LearningShapes => "learning shapes",
             Self::Disturbed => "disturbed",
             Self::Untimed => "untimed",
+            Self::Slow => "slow",
+            Self::NearSlow => "near slow",
         }
     }
 }

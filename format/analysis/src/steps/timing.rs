@@ -8,6 +8,8 @@ use crate::{Process, Span};
 
 /// A leading step that takes this many percent of the usual time or more is still warming up.
 const WARM_UP_PERCENT: u64 = 150;
+/// Of the steps that are listed for a slowdown, those that take this many percent of the usual time or more are slow.
+const SLOW_PERCENT: u64 = 150;
 /// A step's own times are unknown if more than one in this many of its launches has none.
 const UNTIMED_ONE_IN: u32 = 4;
 
@@ -95,6 +97,26 @@ impl Steps {
         let mut by_kind = vec![Vec::new(); self.kinds.len()];
         (0..self.len()).for_each(|step| by_kind[self.kind(step)].push(step as u32));
         by_kind.iter().for_each(|steps| self.mark_warm_up(steps, starts_warm));
+        if !process.slow_windows.is_empty() {
+            by_kind.iter().for_each(|steps| self.mark_slow(process, steps));
+        }
+    }
+
+    /// For the steps of one kind. Those that were listed for a slowdown are no fair sample, so none of them is steady.
+    fn mark_slow(&mut self, process: &Process, steps: &[u32]) {
+        let is_in_slow_window = |step: &usize| {
+            let calls = &process.calls[self.calls(*step)];
+            calls.first().zip(calls.last()).is_some_and(|(a, b)| process.overlaps_slow_window(a.start, b.start))
+        };
+        let steady = steps.iter().map(|step| *step as usize).filter(|step| self.phases[*step] == Phase::Steady);
+        let (selected, fair): (Vec<usize>, Vec<usize>) = steady.partition(is_in_slow_window);
+        let walls = fair.iter().step_by(fair.len() / MEDIAN_OF + 1).filter_map(|step| self.span(*step));
+        let usual = median(&mut Vec::from_iter(walls.map(Span::duration)));
+        for step in selected {
+            let is_slow =
+                self.span(step).zip(usual).is_some_and(|(own, usual)| own.duration() / SLOW_PERCENT > usual / 100);
+            self.phases[step] = if is_slow { Phase::Slow } else { Phase::NearSlow };
+        }
     }
 
     /// For the steps of one kind.

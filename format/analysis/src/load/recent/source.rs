@@ -134,6 +134,8 @@ impl Source {
             // The live view shows nothing of these.
             Record::Dropped(_)
             | Record::UnlistedCalls(_)
+            | Record::SlowWindow(_)
+            | Record::UnlistedSlowdowns(_)
             | Record::Dla(_)
             | Record::DeviceUsage(_)
             | Record::CountersAsked(_)
