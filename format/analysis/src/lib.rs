@@ -6,10 +6,13 @@
 // What needs no recording.
 mod interner;
 mod kernel;
+mod loop_map;
 mod median;
 pub mod metrics;
 mod ops;
+mod parallel;
 mod python_file;
+mod search;
 mod shell;
 pub mod units;
 
@@ -38,6 +41,7 @@ pub use kerntap_trace::{
 };
 pub use load::{Lines, RecentRecords, has_no_work, load, load_with_lines};
 pub use ops::OpShape;
+pub use parallel::in_parallel;
 pub use profile::{
     Cause, DeviceKey, DlaCore, DlaInterval, Fault, GpuMemory, GpuOpKind, Health, Holder, KernelId, LaunchDesc, Layer,
     LayerId, Line, LineId, MemoryLevel, NameId, Process, Profile, Recency, RecordingMode, Span, Tally,

@@ -1,8 +1,9 @@
 //! One view of one recording, whole: its health, its totals and its rows.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use kerntap_analysis::{Selection, stats};
+use kerntap_analysis::{Selection, in_parallel, stats};
 use serde_json::json;
 
 use crate::health;
@@ -37,7 +38,11 @@ pub fn health_lines(selection: &Selection, request: &Request) -> String {
 }
 
 fn write_text(selection: &Selection, request: &Request, page: &mut Page) -> io::Result<()> {
-    let totals = stats::totals(selection);
+    let totals = if request.view.is_summary() {
+        in_parallel(|| selection.step_summary(), || stats::totals(selection)).1
+    } else {
+        stats::totals(selection)
+    };
     page.line(&format!("kerntap: {}", health::heading(selection, &totals, request.source)), 2)?;
     if request.view.is_summary() {
         screen::write(selection, &totals, request.top, page)?;
@@ -48,6 +53,43 @@ fn write_text(selection: &Selection, request: &Request, page: &mut Page) -> io::
 }
 
 fn write_json(selection: &Selection, request: &Request, out: &mut dyn Write) -> io::Result<()> {
+    if !request.view.is_summary() {
+        write_view_json(selection, request, out)?;
+        return writeln!(out, "}}");
+    }
+    // Each part takes passes over the whole trace, so two threads share them. Each takes the next that is left.
+    let (next, parts) = (AtomicUsize::new(0), 2 + summary::SECTIONS.len());
+    let render = |part: usize| {
+        let mut text = Vec::new();
+        let written = match part {
+            0 => write_view_json(selection, request, &mut text),
+            1 => write_summary_members(selection, &mut text),
+            _ => {
+                let (key, table) = summary::SECTIONS[part - 2];
+                json::rows(key, table(selection), None, &mut text)
+            }
+        };
+        (part, written.map(|()| text))
+    };
+    let render_next = || {
+        let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        Vec::from_iter(taken.take_while(|part| *part < parts).map(render))
+    };
+    let (mut texts, others) = in_parallel(render_next, render_next);
+    texts.extend(others);
+    texts.sort_by_key(|(part, _)| *part);
+    texts.into_iter().try_for_each(|(_, text)| out.write_all(&text?))?;
+    writeln!(out, "}}")
+}
+
+fn write_summary_members(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
+    json::member("ending", &ending::json(selection.profile, &stats::ending(selection)), out)?;
+    json::member("step", &summary::step(selection), out)?;
+    json::member("memory", &summary::memory(selection), out)
+}
+
+/// Opens the object, and writes what every view has.
+fn write_view_json(selection: &Selection, request: &Request, out: &mut dyn Write) -> io::Result<()> {
     let (view, totals) = (request.view, stats::totals(selection));
     json::open(view.name, out)?;
     json::member("command", &selection.profile.command, out)?;
@@ -58,12 +100,5 @@ fn write_json(selection: &Selection, request: &Request, out: &mut dyn Write) -> 
     });
     json::member("totals", &totals, out)?;
     json::rows("rows", (view.table)(selection), request.top, out)?;
-    (view.more_json)(selection, out)?;
-    if view.is_summary() {
-        json::member("ending", &ending::json(selection.profile, &stats::ending(selection)), out)?;
-        json::member("step", &summary::step(selection), out)?;
-        json::member("memory", &summary::memory(selection), out)?;
-        summary::SECTIONS.iter().try_for_each(|(key, table)| json::rows(key, table(selection), None, out))?;
-    }
-    writeln!(out, "}}")
+    (view.more_json)(selection, out)
 }

@@ -13,6 +13,8 @@ pub(crate) trait Row<const N: usize>: Copy + Default {
 
 /// In one frame. It bounds what a few bytes can make a reader allocate.
 pub(crate) const MAX_ROWS: usize = 1 << 16;
+/// This many rows are unpacked at a time, so that their values stay in the first-level cache.
+const BLOCK_ROWS: usize = 256;
 
 #[derive(Encode, Decode)]
 pub(crate) struct Columns {
@@ -43,22 +45,28 @@ impl Columns {
         if !(1..=MAX_ROWS).contains(&count) {
             return None;
         }
-        let mut values = vec![[0; N]; count];
-        for (index, column) in self.columns.iter().take(N).enumerate() {
-            if column.len() % count != 0 || column.len() / count > size_of::<u64>() {
-                return None;
-            }
-            for (plane, bytes) in column.chunks_exact(count).enumerate() {
-                for (row, byte) in values.iter_mut().zip(bytes) {
-                    row[index] |= u64::from(*byte) << (8 * plane);
-                }
-            }
+        let columns = &self.columns[..N.min(self.columns.len())];
+        if columns.iter().any(|column| column.len() % count != 0 || column.len() / count > size_of::<u64>()) {
+            return None;
         }
         let mut rows = Vec::with_capacity(count);
-        let mut before = R::default();
-        for row in values {
-            before = R::join(row, &before)?;
-            rows.push(before);
+        let (mut before, mut values) = (R::default(), [[0; BLOCK_ROWS]; N]);
+        for start in (0..count).step_by(BLOCK_ROWS) {
+            let block = start..count.min(start + BLOCK_ROWS);
+            for (values, column) in values.iter_mut().zip(columns) {
+                let mut planes = column.chunks_exact(count).map(|bytes| &bytes[block.clone()]).rev();
+                values
+                    .iter_mut()
+                    .zip(planes.next().unwrap_or_default())
+                    .for_each(|(value, byte)| *value = (*byte).into());
+                for bytes in planes {
+                    values.iter_mut().zip(bytes).for_each(|(value, byte)| *value = *value << 8 | u64::from(*byte));
+                }
+            }
+            for row in 0..block.len().min(BLOCK_ROWS) {
+                before = R::join(std::array::from_fn(|column| values[column][row]), &before)?;
+                rows.push(before);
+            }
         }
         Some(rows)
     }

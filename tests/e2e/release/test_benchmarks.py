@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from harness import BINARY, PYTHON, TEN_KERNELS
 from toolchain import ROOT, compile_once, digest
 
@@ -23,6 +24,13 @@ def test_the_soak_says_why_a_recording_has_no_kernels(kerntap):
     refusal = bench(kerntap, "soak", "--kernels", "8000", env={"KERNTAP_CUPTI": "none"}, status=1).stderr
     assert "is not a full recording" in refusal
     assert "KERNTAP_CUPTI is none" in refusal
+
+
+@pytest.mark.parametrize("how", [[], ["--graph"]])
+def test_the_long_run_counts_every_kernel_and_finds_its_steps(kerntap, how):
+    output = bench(kerntap, "long", "--steps", "50", *how).stdout
+    assert output.startswith("17,100 kernels")
+    assert "report of 50 listed steps" in output
 
 
 def test_the_start_is_measured_with_and_without_cuda(kerntap):

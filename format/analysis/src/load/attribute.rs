@@ -7,6 +7,7 @@ use super::call_sites::{CallSite, CallSiteResolver, Module, Owner};
 use super::shared::Shared;
 use super::{range_layers, shapes};
 use crate::interner::Interner;
+use crate::loop_map::LoopMap;
 use crate::profile::Caller;
 use crate::profile::ranges::{PathId, Ranges, Role};
 use crate::{LaunchDesc, LayerId, NameId, Process};
@@ -78,14 +79,15 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
 
     let mut range_layers = RangeLayers::default();
     let mut attributed = Interner::default();
-    let mut known = HashMap::default();
+    let mut known = LoopMap::default();
+    let has_ranges = !process.ranges.changes.is_empty();
     let mut ops = std::mem::take(&mut process.ops);
     for op in &mut ops {
         let call = process.call(op);
-        let range = call.and_then(|call| process.ranges_around(call));
-        let range = range_layers.of(range, &process.ranges, shared);
+        let range = call.filter(|_| has_ranges).and_then(|call| process.ranges_around(call));
+        let range = range.and_then(|path| range_layers.of(Some(path), &process.ranges, shared));
         let key = (op.work, call.map(|call| call.caller), range);
-        op.work = known.get(&key).copied().unwrap_or_else(|| {
+        op.work = *known.or_insert_with(key, || {
             let (work, node) = node_works[op.work as usize];
             let launch = (call.map_or_else(CallSite::default, |call| callers[call.caller as usize].2), range);
             // A graph's kernel belongs where it was captured, if anything is known of that.
@@ -98,16 +100,14 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
             };
             let (call_site, _) = capture.filter(|(call_site, _)| call_site.line.is_some()).unwrap_or(launch);
             let layer = capture.and_then(layer).or_else(|| layer(launch)).unwrap_or(LayerId::OTHER);
-            let work = attributed.intern(LaunchDesc {
+            attributed.intern(LaunchDesc {
                 layer,
                 launched_by: layer,
                 line: call_site.line,
                 backward: call_site.backward,
                 op: call_site.op,
                 ..works[work as usize]
-            });
-            known.insert(key, work);
-            work
+            })
         });
     }
     process.ops = ops;

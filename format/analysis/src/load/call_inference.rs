@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use kerntap_trace::ThreadId;
 
 use super::call_sites::CallSite;
+use crate::loop_map::LoopMap;
 
 /// At this size the table is cleared, which bounds its memory.
 const MAX_KNOWN: usize = 1 << 18;
@@ -19,7 +20,7 @@ enum Previous {
 
 #[derive(Default)]
 pub struct CallInference {
-    previous: HashMap<ThreadId, Previous>,
+    previous: LoopMap<ThreadId, Option<Previous>>,
     by_previous: HashMap<(Option<Previous>, u32), CallSite>,
     /// `None` for a function that has been called from several sites.
     by_function: HashMap<(ThreadId, u32), Option<CallSite>>,
@@ -28,12 +29,12 @@ pub struct CallInference {
 impl CallInference {
     #[inline]
     pub fn saw_launch(&mut self, thread: ThreadId, kernel: u32, call_site: CallSite) {
-        self.previous.insert(thread, Previous::Launch(kernel, CallSite { op: None, ..call_site }));
+        *self.previous.or_default(thread) = Some(Previous::Launch(kernel, CallSite { op: None, ..call_site }));
     }
 
     /// `own` is the call's site if its stack was read. A thread's calls and launches must come in order.
     pub fn resolve(&mut self, thread: ThreadId, function: u32, own: Option<CallSite>) -> CallSite {
-        let key = (self.previous.get(&thread).copied(), function);
+        let key = (*self.previous.or_default(thread), function);
         // An op's shapes are carried apart from this, and mark the steps in which they were learnt.
         let plain = match own.map(|own| CallSite { op: None, ..own }) {
             Some(plain) => {
@@ -49,7 +50,7 @@ impl CallInference {
                 self.by_previous.get(&key).copied().or_else(only_site).unwrap_or_default()
             }
         };
-        self.previous.insert(thread, Previous::Call(function, plain));
+        *self.previous.or_default(thread) = Some(Previous::Call(function, plain));
         own.unwrap_or(plain)
     }
 }

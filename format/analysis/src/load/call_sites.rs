@@ -110,12 +110,27 @@ impl From<CallSite> for ForwardOp {
 struct Passes {
     /// For each thread, the first launch after each change of its sequence number.
     forward: HashMap<ThreadId, VecDeque<(u32, ForwardOp)>>,
+    last_logged: Option<(ThreadId, u32)>,
     last_backward: HashMap<ThreadId, ForwardOp>,
     /// Some launches have had no origin, so the log begins anywhere in a step.
     is_partial: bool,
 }
 
 impl Passes {
+    #[inline]
+    fn log_forward(&mut self, thread: ThreadId, sequence: u32, call_site: &CallSite) {
+        if self.last_logged.replace((thread, sequence)) == Some((thread, sequence)) {
+            return;
+        }
+        let log = self.forward.entry(thread).or_default();
+        if log.back().is_none_or(|(last, ..)| *last != sequence) {
+            log.push_back((sequence, (*call_site).into()));
+        }
+        if log.len() > MAX_FORWARD_LOG {
+            log.pop_front();
+        }
+    }
+
     /// An op makes its node and then launches. One that launches nothing is taken with the next that does.
     fn forward_of(&self, thread: ThreadId, node: u32) -> Option<ForwardOp> {
         let log = self.forward.get(&thread)?;
@@ -202,6 +217,14 @@ impl CallSiteResolver {
         }
     }
 
+    /// Takes the place of [`Self::of_call`] for a forward call whose site is already known.
+    #[inline]
+    pub fn repeat_forward_call(&mut self, thread: ThreadId, origin: Origin, call_site: &CallSite) {
+        if origin != Origin::default() {
+            self.passes[0].log_forward(thread, origin.sequence, call_site);
+        }
+    }
+
     /// `None` for a launch without a stack, and for a backward one whose forward launch had none.
     #[inline]
     pub fn of_sampled(&mut self, thread: ThreadId, origin: Origin) -> Option<CallSite> {
@@ -229,13 +252,7 @@ impl CallSiteResolver {
             return Some(call_site);
         }
         if !call_site.backward || recomputes {
-            let log = passes.forward.entry(thread).or_default();
-            if log.back().is_none_or(|(sequence, ..)| *sequence != origin.sequence) {
-                log.push_back((origin.sequence, call_site.into()));
-            }
-            if log.len() > MAX_FORWARD_LOG {
-                log.pop_front();
-            }
+            passes.log_forward(thread, origin.sequence, &call_site);
             return Some(call_site);
         }
         // A gradient is accumulated straight after the node that computed it.

@@ -6,6 +6,7 @@ use kerntap_trace::{Timing, is_communication_kernel};
 use super::limits::MAX_DURATION;
 use super::shared::Shared;
 use crate::interner::Interner;
+use crate::loop_map::LoopMap;
 use crate::profile::ErrorBars;
 use crate::{GpuOpKind, KernelId, LaunchDesc, Process};
 
@@ -49,6 +50,8 @@ const SINGLE_TIMING_SPREAD: f64 = 0.1;
 const OTHER_SHAPE_ERROR: f64 = 0.5;
 /// A kernel that runs alone between two events differs from itself in a trace by about this share.
 const ISOLATION_ERROR: f64 = 0.02;
+
+const NOT_SAMPLED: u32 = u32::MAX;
 
 /// Selects a pool of timings to estimate a launch from, the most specific first. The number in `StepPosition` indexes
 /// the launch descriptions; the others identify a GPU op by its kernel, shape and device.
@@ -163,15 +166,18 @@ pub fn estimate(
             pool.delay_ns = pool.delay_ns.max(timing.slack_ns.min(MAX_DELAY_NS));
         }
     }
-    let mut places: HashMap<(u32, PrecedingOps), StepPosition> = HashMap::default();
-    let (mut own, mut fairly_timed) = (HashMap::default(), HashSet::default());
+    let mut places: LoopMap<(u32, PrecedingOps), StepPosition> = LoopMap::default();
+    // For each op, its number in `places`. `own` has the ops with a timing of their own, in order.
+    let mut place_of = vec![NOT_SAMPLED; process.ops.len()];
+    let (mut own, mut fairly_timed) = (Vec::new(), HashSet::default());
     let (mut seen, mut first_launches) = (HashSet::default(), HashSet::default());
-    let mut last_jobs: HashMap<_, PrecedingOps> = HashMap::default();
+    let mut last_jobs: LoopMap<_, PrecedingOps> = LoopMap::default();
     for (index, op) in process.ops.iter().enumerate() {
         let Some(thread) = process.sampled_thread(op) else { continue };
         let (work, job) = (process.work(op), job_of[op.work as usize]);
-        let (kernel, previous) = (work.kernel(), advance(last_jobs.entry(thread).or_default(), work, job));
-        let place = places.entry((op.work, previous)).or_default();
+        let (kernel, previous) = (work.kernel(), advance(last_jobs.or_default(thread), work, job));
+        let (number, place) = places.numbered((op.work, previous), StepPosition::default);
+        place_of[index] = number;
         place.launches += 1;
         let is_first = place.launches == 1 && kernel.is_some() && seen.insert(kernel);
         let returned = process.call(op).and_then(|call| process.call_span(call)).map_or(op.start, |call| call.end);
@@ -203,13 +209,13 @@ pub fn estimate(
         }
         if slack_ns == 0 || stands_alone[op.work as usize] || work.job.is_pageable() {
             place.timed += 1;
-            own.insert(index, duration);
+            own.push((index, duration));
         }
     }
 
     leave_out_interruptions(&mut pools, &job_of);
     let mut agreeing = HashMap::default();
-    for (&(work, previous), place) in &mut places {
+    for (&(work, previous), place) in places.iter_mut() {
         let (job, kernel) = (job_of[work as usize], process.works[work as usize].kernel());
         let (here, after) = (PoolKey::StepPosition(work, previous), PoolKey::After(job, previous));
         // A few timings of this exact position are noisier than many of similar positions, if those agree.
@@ -224,15 +230,14 @@ pub fn estimate(
         }
     }
 
-    last_jobs.clear();
-    for index in 0..process.ops.len() {
-        let op = process.ops[index];
-        let Some(thread) = process.sampled_thread(&op) else { continue };
-        let work = op.work as usize;
-        let previous = advance(last_jobs.entry(thread).or_default(), &process.works[work], job_of[work]);
-        let duration = places.get_mut(&(op.work, previous)).and_then(|place| {
-            let near = scaled(pools[&place.pool_key?].near(op.start, &mut place.nearest), scale_of[work]);
-            let duration = own.get(&index).copied().or((!stands_alone[work]).then_some(near))?;
+    let pool_of: Vec<Option<&Pool>> = places.iter().map(|(_, place)| pools.get(&place.pool_key?)).collect();
+    let mut own = own.into_iter().peekable();
+    for (index, number) in place_of.into_iter().enumerate().filter(|(_, number)| *number != NOT_SAMPLED) {
+        let (op, place) = (process.ops[index], &mut places.values_mut()[number as usize]);
+        let (work, own) = (op.work as usize, own.next_if(|(timed, _)| *timed == index));
+        let duration = pool_of[number as usize].and_then(|pool| {
+            let near = scaled(pool.near(op.start, &mut place.nearest), scale_of[work]);
+            let duration = own.map(|(_, duration)| duration).or((!stands_alone[work]).then_some(near))?;
             place.total_ns = place.total_ns.saturating_add(duration);
             Some(duration)
         });
@@ -289,11 +294,11 @@ fn leave_out_interruptions(pools: &mut HashMap<PoolKey, Pool>, job_of: &[u32]) {
 
 fn add_error_bars(
     process: &mut Process,
-    places: &HashMap<(u32, PrecedingOps), StepPosition>,
+    places: &LoopMap<(u32, PrecedingOps), StepPosition>,
     pools: &HashMap<PoolKey, Pool>,
 ) {
     let mut sums = vec![(ErrorBars::default(), 0.0); process.works.len()];
-    for (&(work, _), place) in places {
+    for (&(work, _), place) in places.iter() {
         let Some((pool_key, pool)) = place.pool_key.map(|pool_key| (pool_key, &pools[&pool_key])) else { continue };
         let (total, launches) = (place.total_ns as f64, place.launches as f64);
         let capability = process.device_of(&process.works[work as usize]).and_then(|device| device.capability);
@@ -343,6 +348,7 @@ impl Pool {
     }
 
     /// The smoothed duration nearest to `time`. `nearest` caches the index, so times must not decrease between calls.
+    #[inline]
     fn near(&self, time: u64, nearest: &mut usize) -> u64 {
         let distance = |index: usize| self.times.get(index).map_or(u64::MAX, |at| at.abs_diff(time));
         if distance(*nearest + 1) <= distance(*nearest) {

@@ -6,6 +6,7 @@ mod call_inference;
 mod call_sites;
 mod code_loading;
 mod counters;
+mod decoding;
 mod disturb;
 mod estimate;
 mod findings;
@@ -27,6 +28,7 @@ mod range_names;
 mod ranges;
 mod recent;
 mod replays;
+mod row_cache;
 mod sampled_calls;
 mod shapes;
 mod shared;
@@ -66,11 +68,10 @@ pub fn load_with_lines(
     let mut reader = Reader::open(&own)?;
     let mut gathering = Gathering::new(lines);
     let mut add = |source, record| gathering.add(source, record);
-    while let Some(frame) = reader.next_frame()? {
-        frame.records().for_each(|record| add(frame.source, record));
-        let (read, total) = reader.progress();
+    decoding::each_batch(&mut reader, |decoding::Batch { source, records, progress: (read, total) }| {
+        records.into_iter().for_each(|record| add(source, record));
         progress(read, total + foreign_bytes);
-    }
+    })?;
     let (mut extras, mut processes) = (import::Extras::default(), import::Processes::default());
     let (mut before, own_bytes) = reader.progress();
     for files in foreign {

@@ -24,6 +24,7 @@ use super::order::sort_nearly_sorted;
 use super::progress::ProgressLoader;
 use super::ranges::RangeBuilder;
 use super::replays::{self, InGraph};
+use super::row_cache::{RowCache, SampledWork};
 use super::sampled_calls::SampledCalls;
 use super::shared::{Shared, UNKNOWN, readable};
 use super::simulate::simulate;
@@ -59,6 +60,7 @@ pub struct ProcessLoader {
     graphs: HashMap<u32, u32>,
     callers: Interner<(TextId, ThreadId, CallSite)>,
     call_sites: CallSiteResolver,
+    row_cache: RowCache,
     nvtx_named: foldhash::HashSet<ThreadId>,
     ranges: RangeBuilder,
     dropped: u64,
@@ -140,6 +142,7 @@ impl ProcessLoader {
     #[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
     pub fn add(&mut self, record: Record, shared: &mut Shared) {
         self.process.complete = matches!(record, Record::End(_));
+        self.row_cache.invalidate(&record);
         match record {
             Record::Process(identity) => self.identity = Some(identity),
             Record::Mode(mode) => self.process.is_sampled = mode == Mode::Sample,
@@ -267,7 +270,7 @@ impl ProcessLoader {
     pub fn learn_site(&mut self, launch: &trace::Launch, shared: &mut Shared) {
         self.sampled_calls.learn_exemplars_before(launch.time, &mut self.call_sites);
         let work = self.work(launch.work, shared);
-        self.sampled_site(launch, work);
+        self.sampled_site(launch, self.kernel_number(work));
     }
 
     /// Takes the sampled calls that lie among the launches which [`Self::learn_site`] is about to get.
@@ -350,6 +353,7 @@ impl ProcessLoader {
         })
     }
 
+    #[inline]
     fn duration(&mut self, start: Nanos, end: Nanos) -> Packed {
         // A clock that read more would have run for centuries, and would leave no room to add to a time.
         let is_a_time = start.0.cast_signed() > 0;
@@ -357,16 +361,45 @@ impl ProcessLoader {
         duration.map_or(Packed::UNKNOWN, |duration| self.process.long_durations.pack(duration))
     }
 
-    fn add_call(&mut self, call: trace::Call) {
+    #[inline(never)]
+    fn resolve_caller(&mut self, call: &trace::Call) -> u32 {
         let caller = self.callers.intern((call.name, call.thread, self.call_sites.of_call(call.thread, call.origin)));
+        if let Some(key) = RowCache::key(call)
+            && !self.callers[caller as usize].2.backward
+        {
+            self.row_cache.callers.insert(key, caller);
+        }
+        caller
+    }
+
+    #[inline(always)]
+    fn add_call(&mut self, call: trace::Call) {
+        let caller = match RowCache::key(&call).and_then(|key| self.row_cache.callers.get(&key)) {
+            Some(&caller) => {
+                self.call_sites.repeat_forward_call(call.thread, call.origin, &self.callers[caller as usize].2);
+                caller
+            }
+            None => self.resolve_caller(&call),
+        };
         self.saw(call.end.0);
         let duration = self.duration(call.start, call.end);
         self.process.calls.push(Call { start: call.start.0, duration, caller, correlation: call.correlation.0 });
     }
 
+    #[inline(always)]
     fn add_activity(&mut self, activity: trace::Activity, shared: &mut Shared) {
-        let work = self.work(activity.work, shared);
         let duration = self.duration(activity.start, activity.end);
+        let work = match self.row_cache.node_works.get(&activity.work) {
+            Some(&work) if activity.graph_node == 0 && duration != Packed::UNKNOWN => work,
+            _ => self.resolve_node_work(&activity, duration, shared),
+        };
+        self.process.ops.push(GpuEvent { start: activity.start.0, duration, work, call: activity.correlation.0 });
+    }
+
+    /// Returns an index into `node_works`.
+    #[inline(never)]
+    fn resolve_node_work(&mut self, activity: &trace::Activity, duration: Packed, shared: &mut Shared) -> u32 {
+        let work = self.work(activity.work, shared);
         if duration == Packed::UNKNOWN && self.works[work as usize].place.is_some() {
             shared.findings.without_times += 1;
             self.without_times += 1;
@@ -376,13 +409,30 @@ impl ProcessLoader {
             node => InGraph::Node((node >> 32) as u32),
         };
         let work = self.node_works.intern((work, self.call_sites.node(activity.graph_node), in_graph));
-        self.process.ops.push(GpuEvent { start: activity.start.0, duration, work, call: activity.correlation.0 });
+        if activity.graph_node == 0 {
+            self.row_cache.node_works.insert(activity.work, work);
+        }
+        work
     }
 
     /// `work` is an index into `works`.
-    #[inline]
-    fn sampled_site(&mut self, &trace::Launch { thread, origin, .. }: &trace::Launch, work: u32) -> CallSite {
-        let kernel = self.works[work as usize].kernel().map_or(u32::MAX, |kernel| kernel.0);
+    fn kernel_number(&self, work: u32) -> u32 {
+        self.works[work as usize].kernel().map_or(u32::MAX, |kernel| kernel.0)
+    }
+
+    #[inline(never)]
+    fn resolve_sampled_work(&mut self, id: WorkId, shared: &mut Shared) -> SampledWork {
+        let work = self.work(id, shared);
+        let estimated = self.works.intern(LaunchDesc { estimated: true, ..self.works[work as usize] });
+        let node_work = self.node_works.intern((estimated, None, InGraph::No));
+        let resolved =
+            SampledWork { kernel: self.kernel_number(work), is_graph: self.graphs.contains_key(&work), node_work };
+        self.row_cache.sampled_works.insert(id, resolved);
+        resolved
+    }
+
+    #[inline(always)]
+    fn sampled_site(&mut self, &trace::Launch { thread, origin, .. }: &trace::Launch, kernel: u32) -> CallSite {
         let call_site = match self.call_sites.of_sampled(thread, origin) {
             Some(call_site) => {
                 self.site_inference.learn(thread, kernel, call_site);
@@ -427,10 +477,11 @@ impl ProcessLoader {
     fn add_launch(&mut self, launch: trace::Launch, shared: &mut Shared) {
         let trace::Launch { thread, time: Nanos(start), .. } = launch;
         self.add_sampled_calls(launch.time, shared);
-        let work = self.work(launch.work, shared);
-        let is_graph = self.graphs.contains_key(&work);
+        let cached = self.row_cache.sampled_works.get(&launch.work).copied();
+        let SampledWork { kernel, is_graph, node_work } =
+            cached.unwrap_or_else(|| self.resolve_sampled_work(launch.work, shared));
         let (name, _) = SAMPLED_CALLS[usize::from(is_graph)];
-        let call_site = self.sampled_site(&launch, work);
+        let call_site = self.sampled_site(&launch, kernel);
         let (caller, correlation) = (self.callers.intern((name, thread, call_site)), FIRST_SAMPLED | self.launches);
         self.sampled_calls.slow_launches.saw_launch(&launch, self.launches);
         self.launches = self.launches.wrapping_add(1);
@@ -440,9 +491,7 @@ impl ProcessLoader {
         }
         self.saw(start);
         self.process.calls.push(Call { start, duration: self.process.long_durations.pack(0), caller, correlation });
-        let work = self.works.intern(LaunchDesc { estimated: true, ..self.works[work as usize] });
-        let work = self.node_works.intern((work, None, InGraph::No));
-        self.process.ops.push(GpuEvent { start, duration: Packed::UNKNOWN, work, call: correlation });
+        self.process.ops.push(GpuEvent { start, duration: Packed::UNKNOWN, work: node_work, call: correlation });
     }
 
     /// Finds the launches that a fault or a stall left unfinished, and adds an execution without times for each launch

@@ -9,6 +9,7 @@ use kerntap_trace::Place;
 
 use super::limits::MAX_TIME;
 use super::slow_launches::SlowLaunches;
+use crate::loop_map::LoopMap;
 use crate::profile::timeline::{GpuEvent, Packed};
 use crate::{CopyDirection, GpuOpKind, NameId, Process, Span};
 
@@ -78,7 +79,7 @@ struct Stream {
 struct Simulation<'a> {
     process: &'a mut Process,
     facts: &'a HostFacts,
-    streams: HashMap<Option<Place>, Stream>,
+    streams: LoopMap<Option<Place>, Stream>,
     /// Those that have open operations.
     busy: Vec<Option<Place>>,
     /// The tail of the stream that each event was last recorded on.
@@ -88,7 +89,7 @@ struct Simulation<'a> {
 /// The ops must be in the order of their calls' starts, and have their durations. They are left in the order of their own.
 pub fn simulate(process: &mut Process, facts: &HostFacts) {
     let mut simulation =
-        Simulation { process, facts, streams: HashMap::default(), busy: Vec::new(), events: HashMap::default() };
+        Simulation { process, facts, streams: LoopMap::default(), busy: Vec::new(), events: HashMap::default() };
     let mut constraints = facts.constraints.iter().peekable();
     for index in 0..simulation.process.ops.len() {
         let op = simulation.process.ops[index];
@@ -104,6 +105,7 @@ pub fn simulate(process: &mut Process, facts: &HostFacts) {
 }
 
 impl Simulation<'_> {
+    #[inline]
     fn span(&self, index: usize) -> Span {
         let op = &self.process.ops[index];
         self.process.span(op).unwrap_or(Span { start: op.start, end: op.start })
@@ -116,6 +118,7 @@ impl Simulation<'_> {
         self.process.ops[index] = GpuEvent { start, duration, ..op };
     }
 
+    #[inline]
     fn move_to(&mut self, index: usize, start: u64) -> u64 {
         self.process.ops[index].start = start.min(MAX_TIME as u64);
         self.span(index).end
@@ -133,7 +136,7 @@ impl Simulation<'_> {
             && self.facts.synchronous.contains(&process.caller(call).name);
         let launched = if is_blocking { call_span.start } else { call_span.end };
 
-        let stream = self.streams.entry(place).or_default();
+        let stream = self.streams.or_default(place);
         let (tail, previous) = (stream.tail.replace(index), stream.open.last().map(|open| open.index));
         let confirmed_until = stream.confirmed_until;
         let awaited = tail.filter(|tail| Some(*tail) != previous).map_or(0, |tail| self.span(tail).end);
@@ -142,7 +145,7 @@ impl Simulation<'_> {
         if previous.is_none() && self.busy.len() < MAX_BUSY_STREAMS && !self.busy.contains(&place) {
             self.busy.push(place);
         }
-        let open = &mut self.streams.entry(place).or_default().open;
+        let open = &mut self.streams.or_default(place).open;
         open.push(Open { index, ready });
         if open.len() > 2 * MAX_OPEN {
             self.confirm(place, MAX_OPEN);
@@ -170,7 +173,7 @@ impl Simulation<'_> {
             ConstraintKind::WaitForEvent(event, place) => {
                 let both = [self.events.get(&event).copied().flatten(), tail_of(place)];
                 let tail = both.into_iter().flatten().max_by_key(|index| self.span(*index).end);
-                self.streams.entry(Some(place)).or_default().tail = tail;
+                self.streams.or_default(Some(place)).tail = tail;
                 return;
             }
             ConstraintKind::SynchronizeEvent(event) => self.events.get(&event).copied().flatten().into_iter().collect(),
@@ -221,15 +224,15 @@ impl Simulation<'_> {
         for open in later {
             free_at = self.move_to(open.index, open.ready.max(free_at));
         }
-        self.streams.entry(place).or_default().open = open;
+        self.streams.or_default(place).open = open;
         self.confirm(place, position + 1);
     }
 
     /// The first so many of the stream's open operations stay where they are.
     fn confirm(&mut self, place: Option<Place>, count: usize) {
-        let last = self.streams.entry(place).or_default().open.drain(..count).next_back();
+        let last = self.streams.or_default(place).open.drain(..count).next_back();
         let end = last.map_or(0, |last| self.span(last.index).end);
-        let stream = self.streams.entry(place).or_default();
+        let stream = self.streams.or_default(place);
         stream.confirmed_until = end;
         if stream.open.is_empty() {
             self.busy.retain(|other| *other != place);

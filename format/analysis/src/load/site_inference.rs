@@ -11,6 +11,7 @@ use kerntap_trace::ThreadId;
 
 use super::call_sites::CallSite;
 use crate::interner::Interner;
+use crate::loop_map::LoopMap;
 
 /// The lengths of history that are compared. The longest spans the equal blocks of a large model.
 const LENGTHS: [usize; 7] = [4096, 1024, 256, 64, 16, 4, 1];
@@ -42,7 +43,7 @@ pub struct SiteInference {
     sites: Interner<CallSite>,
     by_kernels: HashMap<u64, u32>,
     by_sites: HashMap<u64, u32>,
-    threads: HashMap<ThreadId, ThreadHistory>,
+    threads: LoopMap<ThreadId, ThreadHistory>,
 }
 
 impl SiteInference {
@@ -51,7 +52,7 @@ impl SiteInference {
         if self.exemplars.len() == MAX_EXEMPLARS {
             *self = Self::default();
         }
-        let (history, index) = (self.threads.entry(thread).or_default(), self.exemplars.len() as u32);
+        let (history, index) = (self.threads.or_default(thread), self.exemplars.len() as u32);
         // An op's shapes are carried apart from this, and mark the steps in which they were learnt.
         let call_site = self.sites.intern(CallSite { op: None, ..call_site });
         history.kernels.push(kernel);
@@ -64,11 +65,12 @@ impl SiteInference {
         self.exemplars.push(Exemplar { kernel, call_site, next: None, twin });
     }
 
+    #[inline]
     pub fn infer(&mut self, thread: ThreadId, kernel: u32) -> CallSite {
         if self.exemplars.is_empty() {
             return CallSite::default();
         }
-        let (history, exemplars) = (self.threads.entry(thread).or_default(), &self.exemplars);
+        let (history, exemplars) = (self.threads.or_default(thread), &self.exemplars);
         history.kernels.push(kernel);
         let twins =
             std::iter::successors(history.last.map(|(last, _)| last), |exemplar| exemplars[*exemplar as usize].twin);

@@ -3,14 +3,17 @@
 use foldhash::HashMap;
 
 use crate::profile::Tally;
+use crate::search::partition_point_near;
 use crate::{LaunchDesc, Process};
 
 /// `counts` has works without a layer or line.
 pub fn share_out(process: &mut Process, counts: impl Iterator<Item = (LaunchDesc, u64)>) {
     let mut tallies = vec![[Tally::default(); 2]; process.works.len()];
+    let (slow_windows, mut hint) = (&process.slow_windows, 0);
     for op in &process.ops {
         let launched = process.call(op).map_or(op.start, |call| call.start);
-        let is_slow = process.overlaps_slow_window(launched, launched);
+        let next = partition_point_near(slow_windows, &mut hint, |window| window.end < launched);
+        let is_slow = slow_windows.get(next).is_some_and(|window| window.start <= launched);
         tallies[op.work as usize][usize::from(is_slow)].add(process.span(op));
     }
     // What is listed for a slowdown is no fair sample, and stands for the others only where nothing else does.

@@ -10,11 +10,11 @@ mod ranks;
 mod splits;
 mod step_summary;
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::iter::Peekable;
+use std::sync::OnceLock;
 
 pub use self::filter::{Filter, StepFilter};
 pub use self::kind_summary::KindSummary;
@@ -31,9 +31,9 @@ pub struct Selection<'a> {
     pub profile: &'a Profile,
     pub filter: Filter,
     pub(crate) parts: Vec<Part<'a>>,
-    steady: OnceCell<Box<Self>>,
-    summary: OnceCell<Option<StepSummary<'a>>>,
-    ranks: OnceCell<Vec<Rank<'a>>>,
+    steady: OnceLock<Box<Self>>,
+    summary: OnceLock<Option<StepSummary<'a>>>,
+    ranks: OnceLock<Vec<Rank<'a>>>,
 }
 
 impl<'a> Selection<'a> {

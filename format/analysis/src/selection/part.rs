@@ -1,9 +1,8 @@
 //! What is selected of one process.
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Filter, StepFilter};
 use crate::profile::timeline::{Call, GpuEvent};
@@ -13,10 +12,10 @@ use crate::{LaunchDesc, Phase, Process, Profile, Tally};
 #[derive(Clone)]
 pub(crate) struct Part<'a> {
     pub process: &'a Process,
-    pub steps: Rc<Steps>,
+    pub steps: Arc<Steps>,
     pub device: Option<u32>,
     /// For each of the process's works, if some are left out.
-    works: Option<Rc<[bool]>>,
+    works: Option<Arc<[bool]>>,
     /// Calls that launched none of the selected work are left out too.
     only_launches: bool,
     /// For each of its steps, if some are left out.
@@ -25,7 +24,7 @@ pub(crate) struct Part<'a> {
     by_numbers: bool,
     /// One bit for each call, set if it lies in a chosen step.
     in_steps: Vec<u64>,
-    tallies: OnceCell<Vec<Tally>>,
+    tallies: OnceLock<Vec<Tally>>,
 }
 
 /// The selected steps of one kind.
@@ -42,14 +41,14 @@ impl<'a> Part<'a> {
         let narrows_work = filter.narrows_work() || filter.device.is_some();
         let part = Self {
             process,
-            steps: Rc::new(Steps::of(profile, process, filter.step_rule())),
+            steps: Arc::new(Steps::of(profile, process, filter.step_rule())),
             device: filter.device,
             works: narrows_work.then(|| process.works.iter().map(|work| filter.passes_work(profile, work)).collect()),
             only_launches: narrows_work,
             chosen_steps: None,
             by_numbers: matches!(filter.steps, Some(StepFilter::Numbers(_))),
             in_steps: Vec::new(),
-            tallies: OnceCell::new(),
+            tallies: OnceLock::new(),
         };
         if !filter.narrows_steps() {
             return part;
@@ -108,11 +107,15 @@ impl<'a> Part<'a> {
     pub(super) fn with_steps(&self, passes: impl Fn(usize) -> bool) -> Self {
         let chosen: Vec<bool> = (0..self.steps.len()).map(|step| self.has_step(step) && passes(step)).collect();
         let mut in_steps = vec![0; self.process.calls.len().div_ceil(64)];
-        for call in (0..chosen.len()).filter(|step| chosen[*step]).flat_map(|step| self.steps.calls(step)) {
-            in_steps[call / 64] |= 1 << (call % 64);
+        for mut calls in (0..chosen.len()).filter(|step| chosen[*step]).map(|step| self.steps.calls(step)) {
+            while !calls.is_empty() {
+                let bits = calls.len().min(64 - calls.start % 64);
+                in_steps[calls.start / 64] |= u64::MAX >> (64 - bits) << (calls.start % 64);
+                calls.start += bits;
+            }
         }
         let (steps, works) = (self.steps.clone(), self.works.clone());
-        Self { steps, works, chosen_steps: Some(chosen), in_steps, tallies: OnceCell::new(), ..*self }
+        Self { steps, works, chosen_steps: Some(chosen), in_steps, tallies: OnceLock::new(), ..*self }
     }
 
     /// With its time and its count of executions.
@@ -136,7 +139,7 @@ impl<'a> Part<'a> {
 
         let works =
             self.process.works.iter().enumerate().map(|(index, work)| self.has_work(index) && work.device() == device);
-        Self { device, works: Some(works.collect()), tallies: OnceCell::new(), ..self }
+        Self { device, works: Some(works.collect()), tallies: OnceLock::new(), ..self }
     }
 
     pub fn has_step_filter(&self) -> bool {

@@ -5,8 +5,10 @@ use std::cell::LazyCell;
 use foldhash::HashMap;
 use kerntap_trace::ApiClass;
 
+use crate::loop_map::LoopMap;
 use crate::profile::Sample;
 use crate::profile::timeline::{Call, GpuEvent};
+use crate::search::partition_point_near;
 use crate::selection::Part;
 use crate::{Cause, LaunchDesc, LineId, Process, Selection, Span};
 
@@ -39,26 +41,21 @@ pub(crate) struct Blame {
 }
 
 pub fn gaps(selection: &Selection) -> Vec<GapStats> {
-    let mut totals: HashMap<_, (u64, u64)> = HashMap::default();
+    let mut totals: LoopMap<_, (u64, u64)> = LoopMap::default();
     each_gap(selection, |process, work, blames| {
         // Without copies and synchronization, what looks idle in a sampled recording need not be.
         if work.estimated && process.has_only_launches() {
             return;
         }
         for (index, blame) in blames.iter().enumerate() {
-            let (count, idle) = totals.entry((process.rank, blame.cause, blame.line)).or_default();
+            let (count, idle) = totals.or_default((process.rank, blame.cause, blame.line));
             *count +=
                 u64::from(!blames[..index].iter().any(|other| (other.cause, other.line) == (blame.cause, blame.line)));
             *idle = idle.saturating_add(blame.idle_ns);
         }
     });
-    let stats = totals.into_iter().map(|((rank, cause, line), (count, idle_ns))| GapStats {
-        rank,
-        cause,
-        line,
-        count,
-        idle_ns,
-    });
+    let stats =
+        totals.iter().map(|(&(rank, cause, line), &(count, idle_ns))| GapStats { rank, cause, line, count, idle_ns });
     let mut stats: Vec<_> = stats.collect();
     stats.sort_by_key(|gap| (std::cmp::Reverse(gap.idle_ns), gap.rank, gap.cause, gap.line));
     stats
@@ -70,22 +67,24 @@ fn each_gap(selection: &Selection, mut visit: impl FnMut(&Process, &LaunchDesc, 
     for part @ Part { process, .. } in &selection.parts {
         let first_launches = LazyCell::new(|| first_launches(process));
         let is_first_launch = |call: usize| first_launches.binary_search(&(call as u32)).is_ok();
-        let mut busy_until: HashMap<Option<u32>, u64> = HashMap::default();
+        let mut busy_until: LoopMap<Option<u32>, u64> = LoopMap::default();
+        let (mut window_hint, mut sample_hint) = (0, 0);
         for (op, span) in process.ops.iter().filter_map(|op| Some((op, process.span(op)?))) {
             let work = process.work(op);
-            let until = busy_until.entry(work.device()).or_insert(span.start);
+            let until = busy_until.or_insert_with(work.device(), || span.start);
             let idle_from = std::mem::replace(until, span.end.max(*until));
             if idle_from >= span.start || !part.has(op) {
                 continue;
             }
             // The time between two windows is nobody's.
-            let opened = process.windows[..process.windows.partition_point(|opened| *opened < span.start)].last();
+            let windows = partition_point_near(&process.windows, &mut window_hint, |opened| *opened < span.start);
+            let opened = process.windows[..windows].last();
             let gap = Span { start: idle_from.max(opened.copied().unwrap_or(0)), end: span.start };
             if process.counters.disturbances.overlap(gap) {
                 continue;
             }
             blames.clear();
-            blame(process, op, gap, is_first_launch, &mut blames);
+            blame(process, op, gap, is_first_launch, &mut sample_hint, &mut blames);
             visit(process, work, &blames);
         }
     }
@@ -96,6 +95,7 @@ fn blame(
     op: &GpuEvent,
     gap: Span,
     is_first_launch: impl Fn(usize) -> bool,
+    sample_hint: &mut usize,
     blames: &mut Vec<Blame>,
 ) {
     let mut left = gap.duration();
@@ -122,7 +122,7 @@ fn blame(
         end(call) + CLOCK_SLACK_NS > gap.start && outside <= MAX_CALLS_OUTSIDE
     });
     let mut left = gap.duration();
-    let samples = samples_before(process, op, gap);
+    let samples = samples_before(process, op, gap, sample_hint);
     for (index, call) in std::iter::once((op.call as usize, launch)).chain(earlier) {
         let (caller, time) = (process.caller(call), overlap(call.start, end(call)));
         let held_the_host = call.start < gap.start && !std::ptr::eq(call, launch);
@@ -186,16 +186,16 @@ fn silent_since(process: &Process, index: usize) -> u64 {
 }
 
 /// Those within the gap. If there are none, the last one, provided that no call lies between it and the launch.
-fn samples_before<'a>(process: &'a Process, op: &GpuEvent, gap: Span) -> &'a [Sample] {
+fn samples_before<'a>(process: &'a Process, op: &GpuEvent, gap: Span, hint: &mut usize) -> &'a [Sample] {
     let start_of = |call: Option<usize>| call.and_then(|call| process.calls.get(call)).map_or(0, |call| call.start);
     let (launched, previous) = (start_of(Some(op.call as usize)), start_of((op.call as usize).checked_sub(1)));
-    let before = &process.samples[..process.samples.partition_point(|sample| sample.time < launched)];
+    let before = &process.samples[..partition_point_near(&process.samples, hint, |sample| sample.time < launched)];
     let from = before
         .last()
         .map(|last| last.time)
         .filter(|last| *last > previous)
         .map_or(gap.start, |last| last.min(gap.start));
-    &before[before.partition_point(|sample| sample.time < from)..]
+    &before[partition_point_near(before, &mut before.len(), |sample| sample.time < from)..]
 }
 
 /// The calls that launched a kernel for the first time on its GPU, in order.

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::profile::timeline::Union;
+use crate::profile::timeline::{GpuEvent, Union};
 use crate::selection::Part;
 use crate::{Device, Process, Selection, Span, Tally};
 
@@ -34,7 +34,7 @@ pub fn totals(selection: &Selection) -> Totals {
 
     let mut unions = vec![Union::default(); numbers.len()];
     let mut held_up = 0u64;
-    for (index, op) in selection.merged(Part::ops) {
+    let mut add = |(index, op): (usize, &GpuEvent)| {
         let process = selection.parts[index].process;
         if let Some(span) = process.span(op) {
             let union = &mut unions[devices[index][op.work as usize]];
@@ -44,6 +44,10 @@ pub fn totals(selection: &Selection) -> Totals {
             }
             union.add(span);
         }
+    };
+    match &selection.parts[..] {
+        [only] => only.ops().for_each(|op| add((0, op))),
+        _ => selection.merged(Part::ops).for_each(add),
     }
     let (mut kernels, mut all, mut unlisted) = <(Tally, Tally, Tally)>::default();
     for (_, work, tally) in selection.works() {

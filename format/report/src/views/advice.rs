@@ -1,7 +1,7 @@
 use std::io;
 
 use kerntap_analysis::Selection;
-use kerntap_analysis::advice::{Confidence, advice};
+use kerntap_analysis::advice::{Advice, Confidence, advice};
 
 use super::cells;
 use crate::escape::inert;
@@ -25,7 +25,12 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
 
 /// Sentences do not fit in columns. Promises come first, and the items are numbered through both headings.
 pub fn text(selection: &Selection, top: Option<usize>, page: &mut Page) -> io::Result<bool> {
-    let (profile, mut advice) = (selection.profile, advice(selection));
+    write(selection, advice(selection), top, page)
+}
+
+/// Like [`text`], for advice that has already been worked out.
+pub fn write(selection: &Selection, mut advice: Vec<Advice>, top: Option<usize>, page: &mut Page) -> io::Result<bool> {
+    let profile = selection.profile;
     let has_advice = !advice.is_empty();
     advice.truncate(top.unwrap_or(usize::MAX));
     let period = if selection.typical().1.is_some() { "a step" } else { "in this run" };

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use kerntap_analysis::stats::{self, Subject, Totals};
-use kerntap_analysis::{LayerId, Selection};
+use kerntap_analysis::stats::{self, KernelStats, Subject, Totals};
+use kerntap_analysis::{LayerId, Selection, in_parallel};
 
 use super::screen_counters::OnScreen;
 use super::{
@@ -56,7 +56,16 @@ pub fn write(all: &Selection, totals: &Totals, top: Option<usize>, page: &mut Pa
     let (counters, metrics) = (OnScreen::of(shown), stats::metrics(all));
     let has_counters = !counters.is_empty() || !metrics.is_empty();
     let is_mostly_idle = !has_counters && busy.is_some_and(|busy| busy < MOSTLY_IDLE);
-    let leads_with_host = is_mostly_idle && page.table(host::on_screen(shown, steps), top.or(Some(ROWS - 1)))?;
+    let has_idle_time = !has_counters && busy.is_some_and(|busy| busy < FULLY_BUSY);
+    // Each of these takes passes over the whole trace.
+    let ((host_table, gaps_table), (kernel_stats, advice)) = in_parallel(
+        || {
+            let host_table = is_mostly_idle.then(|| host::on_screen(shown, steps));
+            (host_table, (has_idle_time && !is_mostly_idle).then(|| gaps(shown, steps)))
+        },
+        || (stats::kernels(shown), kerntap_analysis::advice::advice(all)),
+    );
+    let leads_with_host = host_table.map_or(Ok(false), |table| page.table(table, top.or(Some(ROWS - 1))))?;
     let rows = match (has_counters, leads_with_host) {
         (true, _) => COUNTER_ROWS,
         (_, true) => ROWS / 2,
@@ -74,10 +83,10 @@ pub fn write(all: &Selection, totals: &Totals, top: Option<usize>, page: &mut Pa
         None if !has_counters => 10,
         _ => ROWS,
     };
-    page.table(kernels(shown, steps, &counters), top.or(Some(kernel_rows)))?;
+    page.table(kernels(shown, kernel_stats, steps, &counters), top.or(Some(kernel_rows)))?;
     counters.conclude(page)?;
-    if !has_counters && !leads_with_host && busy.is_some_and(|busy| busy < FULLY_BUSY) {
-        page.table(gaps(shown, steps), Some(GAP_ROWS))?;
+    if has_idle_time && !leads_with_host {
+        page.table(gaps_table.unwrap_or_else(|| gaps(shown, steps)), Some(GAP_ROWS))?;
     }
     if step.is_none() && !has_counters {
         page.table(summary::copies(all), Some(4))?;
@@ -90,7 +99,7 @@ pub fn write(all: &Selection, totals: &Totals, top: Option<usize>, page: &mut Pa
     } else if all.profile.processes.iter().filter(|process| process.has_gpu_work()).count() > 1 {
         page.table(summary::working_processes(all), Some(8))?;
     }
-    advice::text(all, Some(ADVICE_ROWS), page).map(drop)
+    advice::write(all, advice, Some(ADVICE_ROWS), page).map(drop)
 }
 
 /// A table with no layer but `(other)` and `(copies)` says nothing.
@@ -103,7 +112,7 @@ fn has_layers(selection: &Selection) -> bool {
 pub fn layers_and_kernels<T: Default>(selection: &Selection, steps: u64, render: impl Fn(Table) -> T) -> [T; 2] {
     let counters = OnScreen::of(selection);
     let layers = has_layers(selection).then(|| render(folded_layers(selection, steps, &counters)));
-    [layers.unwrap_or_default(), render(kernels(selection, steps, &counters))]
+    [layers.unwrap_or_default(), render(kernels(selection, stats::kernels(selection), steps, &counters))]
 }
 
 fn each(total: Option<u64>, steps: u64) -> Cell<'static> {
@@ -135,8 +144,7 @@ fn folded_layers<'a>(selection: &'a Selection, steps: u64, counters: &'a OnScree
     }
 }
 
-fn kernels<'a>(selection: &'a Selection, steps: u64, counters: &'a OnScreen) -> Table<'a> {
-    let rows = stats::kernels(selection);
+fn kernels<'a>(selection: &'a Selection, rows: Vec<KernelStats>, steps: u64, counters: &'a OnScreen) -> Table<'a> {
     let all = rows.iter().filter_map(|row| row.tally.total_ns()).reduce(u64::saturating_add);
     let profile = selection.profile;
     table! {

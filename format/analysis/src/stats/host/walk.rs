@@ -11,6 +11,7 @@ use super::site::HostSite;
 use crate::interner::Interner;
 use crate::profile::{Caller, Sample, StackId};
 use crate::python_file::Author;
+use crate::search::partition_point_near;
 use crate::selection::Part;
 use crate::stats::gaps::first_launches;
 use crate::{Cause, Filter, LayerId, LineId, Process, Profile, Selection, Span};
@@ -91,6 +92,7 @@ struct Walker<'a, V> {
     sample_places: HashMap<(Option<StackId>, Option<u32>, u32), Option<LayerAndLine>>,
     first_launches: Option<Vec<u32>>,
     next_step: usize,
+    next_window: usize,
 }
 
 impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
@@ -124,6 +126,7 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
             sample_places: HashMap::default(),
             first_launches: None,
             next_step: 0,
+            next_window: 0,
         };
         for caller in &process.callers {
             let thread = threads.get(&caller.thread).copied();
@@ -173,22 +176,27 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
 
         let previous = self.last_calls[thread];
         // The thread's own last call may have outlasted calls that other threads made meanwhile.
-        for earlier in [self.latest, previous].into_iter().flatten() {
-            self.spend_in_call(earlier, span.start);
+        if let Some(latest) = self.latest {
+            self.spend_in_call(latest, span.start);
+        }
+        if let Some(previous) = previous {
+            self.spend_in_call(previous, span.start);
         }
         // Nothing was recorded between two windows.
         if let [_, later @ ..] = &process.windows[..] {
-            let opened = later[..later.partition_point(|opened| *opened <= span.start)].last();
+            let opened =
+                later[..partition_point_near(later, &mut self.next_window, |opened| *opened <= span.start)].last();
             self.remaining.start = self.remaining.start.max(opened.copied().unwrap_or(0));
         }
-        let site = self.spend_in_samples(previous, entered, site).unwrap_or(site);
+        let has_samples = self.samples.first().is_some_and(|sample| sample.time <= span.start);
+        let site = if has_samples { self.spend_in_samples(previous, entered, site).unwrap_or(site) } else { site };
         self.spend(site, span.start, entered);
 
         self.latest = Some(entered);
         self.last_calls[thread] = previous.filter(|previous| previous.span.end > span.end).or(Some(entered));
     }
 
-    #[inline]
+    #[inline(always)]
     fn spend_in_call(&mut self, call: Entered, at_most_until: u64) {
         let until = call.span.end.min(at_most_until);
         let Some((_, site)) = self.callers[call.caller as usize].filter(|_| until > self.remaining.start) else {
@@ -202,6 +210,11 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
             Some(ApiClass::Launch) if call.span.duration() > SLOW_LAUNCH_NS => self.cause_of_slow_launch(call),
             _ => return self.spend(site, until, call),
         };
+        self.spend_with_cause(site, cause, until, call);
+    }
+
+    #[inline(never)]
+    fn spend_with_cause(&mut self, site: usize, cause: Cause, until: u64, call: Entered) {
         let site = self.intern(HostSite { cause: Some(cause), ..self.sites[site] });
         self.spend(site, until, call);
     }
@@ -217,12 +230,9 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
     }
 
     /// Each sample before a call stands for the time since the one before it. Returns the site of the last.
-    #[inline]
+    #[inline(never)]
     fn spend_in_samples(&mut self, previous: Option<Entered>, next: Entered, next_site: usize) -> Option<usize> {
         let count = self.samples.iter().take_while(|sample| sample.time <= next.span.start).count();
-        if count == 0 {
-            return None;
-        }
         let (samples, later) = self.samples.split_at(count);
         self.samples = later;
         let samples = &samples[samples.partition_point(|sample| sample.time <= self.remaining.start)..];
@@ -262,7 +272,7 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
     }
 
     /// Gives the time up to `until` to a site, on behalf of a call.
-    #[inline]
+    #[inline(always)]
     fn spend(&mut self, site: usize, until: u64, call: Entered) {
         let span = Span { start: self.remaining.start, end: until.min(self.remaining.end) };
         if span.end <= span.start {
@@ -280,7 +290,7 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn emit(&mut self, site: usize, span: Span, call: Entered) {
         if self.passes_filter[site] && span.start < span.end {
             (self.visit)(Stretch { span, site: &self.sites[site], site_index: site, call: call.index });

@@ -9,6 +9,7 @@ use regex::Regex;
 
 use super::{instances, tuning};
 use crate::interner::Interner;
+use crate::loop_map::LoopMap;
 use crate::profile::StackId;
 use crate::steps::call_sites::{CallSite, CallSites, Reading};
 use crate::{Cause, GpuOpKind, KernelId, LaunchDesc, LayerId, LineId, Process, Profile};
@@ -276,16 +277,16 @@ impl Builder<'_> {
     fn add_launches(&mut self, sequence: &mut Sequence) {
         let process = self.process;
         // For each pair of a caller and a work, its token and how often it ran.
-        let mut pairs: HashMap<(u32, u32), (u32, u32)> = HashMap::default();
+        let mut pairs: LoopMap<(u32, u32), (u32, u32)> = LoopMap::default();
         for op in &process.ops {
             let Some(call) = process.call(op).filter(|call| !self.is_graph_launch(call.caller)) else { continue };
             let (caller, work) = (call.caller, op.work);
-            let (token, count) = pairs.entry((caller, work)).or_insert_with(|| (self.launch_token(caller, work), 0));
+            let (token, count) = pairs.or_insert_with((caller, work), || (self.launch_token(caller, work), 0));
             *count += 1;
             sequence.entries[op.call as usize] = *token;
         }
         let mut by_stream: HashMap<u32, HashMap<Option<u32>, u32>> = HashMap::default();
-        for ((_, work), (token, count)) in pairs {
+        for (&(_, work), &(token, count)) in pairs.iter() {
             *by_stream.entry(token).or_default().entry(process.works[work as usize].stream()).or_default() += count;
         }
         for (token, counts) in by_stream {
@@ -298,11 +299,11 @@ impl Builder<'_> {
     /// tokens of their own. The others are alternatives, as with one graph for each batch size, and share one.
     fn add_graphs(&mut self, sequence: &mut Sequence) {
         let process = self.process;
-        let launches = (0..).zip(&process.calls).filter(|(_, call)| self.is_graph_launch(call.caller));
-        let mut graphs: Vec<(u32, u64)> = launches.map(|(index, _)| (index, 0)).collect();
-        if graphs.is_empty() {
+        if !(0..process.callers.len() as u32).any(|caller| self.is_graph_launch(caller)) {
             return;
         }
+        let launches = (0..).zip(&process.calls).filter(|(_, call)| self.is_graph_launch(call.caller));
+        let mut graphs: Vec<(u32, u64)> = launches.map(|(index, _)| (index, 0)).collect();
         // Until a graph launch has its token, its entry is its place in `graphs`.
         (0..).zip(&graphs).for_each(|(place, (call, _))| sequence.entries[*call as usize] = place);
         let hasher = foldhash::quality::FixedState::default();
@@ -355,9 +356,10 @@ impl Builder<'_> {
             if *entry == NO_LAUNCH {
                 continue;
             }
-            let key = self.keys[*entry as usize];
-            let was_in_optimizer = std::mem::replace(&mut in_optimizer, key.what == What::Optimizer);
+            let is_optimizer = matches!(self.keys[*entry as usize].what, What::Optimizer);
+            let was_in_optimizer = std::mem::replace(&mut in_optimizer, is_optimizer);
             if in_optimizer && !was_in_optimizer {
+                let key = self.keys[*entry as usize];
                 // An optimizer's first step begins at another line of its own, where it creates its state.
                 let site = CallSite { user: key.site.user, ..CallSite::default() };
                 *entry = self.token(Key { what: What::OptimizerStarts, site, ..key }, call.caller);
