@@ -58,14 +58,14 @@ fn write_json(selection: &Selection, request: &Request, out: &mut dyn Write) -> 
         return writeln!(out, "}}");
     }
     // Each part takes passes over the whole trace, so two threads share them. Each takes the next that is left.
-    let (next, parts) = (AtomicUsize::new(0), 2 + summary::SECTIONS.len());
+    let (next, parts) = (AtomicUsize::new(0), 1 + summary::SECTIONS.len());
     let render = |part: usize| {
         let mut text = Vec::new();
         let written = match part {
             0 => write_view_json(selection, request, &mut text),
             1 => write_summary_members(selection, &mut text),
             _ => {
-                let (key, table) = summary::SECTIONS[part - 2];
+                let (key, table) = summary::SECTIONS[part - 1];
                 json::rows(key, table(selection), None, &mut text)
             }
         };
@@ -85,7 +85,10 @@ fn write_json(selection: &Selection, request: &Request, out: &mut dyn Write) -> 
 fn write_summary_members(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     json::member("ending", &ending::json(selection.profile, &stats::ending(selection)), out)?;
     json::member("step", &summary::step(selection), out)?;
-    json::member("memory", &summary::memory(selection), out)
+    json::member("memory", &summary::memory(selection), out)?;
+    // The kinds of step need the same passes as the step, for which the other thread would only wait.
+    let (key, table) = summary::SECTIONS[0];
+    json::rows(key, table(selection), None, out)
 }
 
 /// Opens the object, and writes what every view has.

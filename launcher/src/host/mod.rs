@@ -3,7 +3,6 @@
 pub mod clock;
 pub mod driver;
 pub mod exit;
-mod huge_pages;
 pub mod invocation;
 pub mod options;
 pub mod places;

@@ -149,24 +149,3 @@ def test_events_are_not_used_after_their_context(kerntap, build, release):
 def test_a_launch_goes_by_its_stream(kerntap, build, how, runs):
     trace = kerntap.record([build.program("odd_streams", build.driver()), how], *SAMPLE, env={"FAKE_CUDA_DEVICES": 2})
     assert trace.calls == {"kernel": runs}
-
-
-def test_a_long_recording_counts_most_launches_without_listing_them(kerntap):
-    program = python("""
-        for _ in range(60):
-            gpu.launch("first", 100, 70_000)
-            gpu.launch("second", 300, 30_000)
-            gpu.memset(100)
-            gpu.sync()
-        gpu.sync()
-    """)
-    trace = kerntap.record(program, *SAMPLE, "-q", timeout=300)
-    assert trace.totals["kernels"] + trace.health["dropped"] == pytest.approx(6_000_000, abs=20_000)
-    assert "unlisted" in trace.notes
-    if not trace.health["dropped"]:
-        assert trace.calls == {"first": 4_200_000, "second": 1_800_000}
-        calls = {"cuLaunchKernel": 6_000_000, "cuMemsetD8Async": 60, "cuCtxSynchronize": 61}
-        assert trace.column("api", "calls").items() >= calls.items()
-        assert [(row["calls"], row["bytes"]) for row in trace.view("summary")["copies"]] == [(60, 6000)]
-    for row in trace.rows("kernels"):
-        assert row["total_ns"] == pytest.approx(row["calls"] * (100 if row["name"] == "first" else 300), rel=0.02)

@@ -1,5 +1,6 @@
 //! Joins GPU work to the calls that launched it.
 
+use crate::in_parallel;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
 
 /// CUPTI's mapping of the GPU's clock to the host's can be milliseconds off while its durations are right.
@@ -10,6 +11,18 @@ const LATE_TOLERANCE: u64 = 600_000_000_000;
 /// Replaces each op's correlation id by its call's index. Discards the times that cannot be right, and
 /// returns how many they were.
 pub fn join(ops: &mut [GpuEvent], calls: &[Call], end: u64) -> u64 {
+    let middle = ops.len() / 2;
+    let (first, second) = ops.split_at_mut(middle);
+    let misplaced = in_parallel(|| join_run(first, calls, end), || join_run(second, calls, end));
+    // An op with neither a time nor a call starts with the one before it, which the second half could not know.
+    let last_start = first.last().map_or(0, |op| op.start);
+    for op in second.iter_mut().take_while(|op| op.call == GpuEvent::NO_CALL && { op.duration } == Packed::UNKNOWN) {
+        op.start = last_start;
+    }
+    misplaced.0 + misplaced.1
+}
+
+fn join_run(ops: &mut [GpuEvent], calls: &[Call], end: u64) -> u64 {
     let (mut hint, mut misplaced, mut last_start) = (0, 0, 0);
     for op in ops {
         // Ops come nearly in the order of their calls, so the next few calls are tried before all are searched.

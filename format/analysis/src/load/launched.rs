@@ -6,6 +6,7 @@ use kerntap_trace::{Launched, WorkId};
 
 use super::order::sort_nearly_sorted;
 use crate::profile::timeline::{GpuEvent, Packed};
+use crate::search::partition_point_near;
 
 /// Launches are compared with CUPTI's records once this many more have been read.
 const BATCH: usize = 1 << 14;
@@ -77,9 +78,11 @@ fn compare(entries: &mut Vec<Entry>, ops: &[GpuEvent]) {
     for op in ops {
         // Ops come nearly in the order of their launches, so the place of the last one is tried before all are searched.
         let is_before = |index: usize| entries.get(index).is_some_and(|entry| entry.correlation < op.call);
-        next += usize::from(is_before(next));
-        if is_before(next) || next > 0 && !is_before(next - 1) {
-            next = entries.partition_point(|entry| entry.correlation < op.call);
+        if entries.get(next + 1).is_some_and(|entry| entry.correlation == op.call) {
+            next += 1;
+        } else {
+            next += usize::from(is_before(next));
+            partition_point_near(entries, &mut next, |entry| entry.correlation < op.call);
         }
         if let Some(entry) = entries.get_mut(next).filter(|entry| entry.correlation == op.call) {
             entry.seen = entry.seen.max(if { op.duration } == Packed::UNKNOWN { Seen::Untimed } else { Seen::Timed });

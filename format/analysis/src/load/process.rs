@@ -36,7 +36,7 @@ use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
 use crate::profile::ranges::Label;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
-use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Span, Tally};
+use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Span, Tally, in_parallel};
 
 /// Sampled launches have no names in the trace. These are for a kernel and for a graph.
 const SAMPLED_CALLS: [(TextId, &str); 2] =
@@ -163,7 +163,11 @@ impl ProcessLoader {
                 }
             }
             Record::Work(work) => self.define_work(work, shared),
-            Record::Window(Window::Opened(time)) => self.windows.push((time.0, None)),
+            Record::Window(Window::Opened(time)) => match self.windows.last_mut() {
+                // A long sampled recording has listed, after all, everything since it stopped listing.
+                Some((_, closed)) if self.process.is_sampled && *closed == Some(time.0) => *closed = None,
+                _ => self.windows.push((time.0, None)),
+            },
             Record::Window(Window::Closed(Nanos(time))) => {
                 if let Some((_, closed)) = self.windows.last_mut() {
                     *closed = Some(time);
@@ -575,8 +579,10 @@ impl ProcessLoader {
             let disturbed = shared.findings.disturbed_launches - disturbed_before;
             shared.findings.untimed_kernels += (kernels.count() as u64).saturating_sub(disturbed);
         }
-        process.calls.iter_mut().for_each(|call| call.start = relative(call.start));
-        process.ops.iter_mut().for_each(|op| op.start = relative(op.start));
+        in_parallel(
+            || process.calls.iter_mut().for_each(|call| call.start = relative(call.start)),
+            || process.ops.iter_mut().for_each(|op| op.start = relative(op.start)),
+        );
         let work = |op: &GpuEvent| &self.works[self.node_works[op.work as usize].0 as usize];
         self.disturbed.apply(&mut process, work, relative, &mut shared.findings);
         sort_nearly_sorted(&mut process.ops, |op| (op.start, op.call));

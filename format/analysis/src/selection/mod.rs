@@ -4,6 +4,7 @@ mod filter;
 mod kind_summary;
 mod latest;
 mod layer_glob;
+mod lazy_steps;
 mod overhead;
 mod part;
 mod ranks;

@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use super::lazy_steps::LazySteps;
 use super::{Filter, StepFilter};
 use crate::profile::timeline::{Call, GpuEvent};
-use crate::steps::{Kind, Steps};
+use crate::steps::Kind;
 use crate::{LaunchDesc, Phase, Process, Profile, Tally};
 
 #[derive(Clone)]
 pub(crate) struct Part<'a> {
     pub process: &'a Process,
-    pub steps: Arc<Steps>,
+    pub steps: Arc<LazySteps<'a>>,
     pub device: Option<u32>,
     /// For each of the process's works, if some are left out.
     works: Option<Arc<[bool]>>,
@@ -37,11 +38,11 @@ pub(crate) struct KindTotal {
 }
 
 impl<'a> Part<'a> {
-    pub fn new(profile: &Profile, process: &'a Process, filter: &Filter) -> Self {
+    pub fn new(profile: &'a Profile, process: &'a Process, filter: &Filter) -> Self {
         let narrows_work = filter.narrows_work() || filter.device.is_some();
         let part = Self {
             process,
-            steps: Arc::new(Steps::of(profile, process, filter.step_rule())),
+            steps: Arc::new(LazySteps::new(profile, process, filter)),
             device: filter.device,
             works: narrows_work.then(|| process.works.iter().map(|work| filter.passes_work(profile, work)).collect()),
             only_launches: narrows_work,

@@ -33,14 +33,20 @@ pub(crate) fn splits<'a>(
         work.kernel().map_or(2, |id| usize::from(profile.kernel(id).class.role == Role::Collective))
     };
     let level = |(index, work)| if part.has_work(index) { level(work) } else { 3 };
-    let levels: Vec<usize> = process.works.iter().enumerate().map(level).collect();
-    let ops = process.ops.iter().filter(move |op| process.work(op).device() == device);
-    let mut ops = ops.filter_map(|op| Some((op.work, process.span(op)?))).peekable();
+    let level = |entry: (usize, &'a LaunchDesc)| (entry.1.device() == device).then(|| level(entry) as u8);
+    let levels: Vec<Option<u8>> = process.works.iter().enumerate().map(level).collect();
+    let mut next = 0;
     // Compute alone, with communication, with copies, and with all that is not selected.
     let mut unions = [Union::default(); 4];
     let mut covered_before = move |time: u64| {
-        while let Some((work, span)) = ops.next_if(|(_, span)| span.start < time) {
-            unions[levels[work as usize]..].iter_mut().for_each(|union| union.add(span));
+        for op in &process.ops[next..] {
+            if let Some((level, span)) = levels[op.work as usize].zip(process.span(op)) {
+                if span.start >= time {
+                    break;
+                }
+                unions[usize::from(level)..].iter_mut().for_each(|union| union.add(span));
+            }
+            next += 1;
         }
         unions.map(|union| union.covered - union.extent.map_or(0, |extent| extent.end.saturating_sub(time)))
     };

@@ -21,21 +21,39 @@ impl Steps {
         let mut ends = vec![0; self.len()];
         // For the steps that follow work of no step, when that ended.
         let mut before = foldhash::HashMap::default();
-        let mut next = 0;
-        let timed = process.ops.iter().filter_map(|op| Some((op.call, process.span(op)?.end)));
-        for (call, ended) in timed.chain(process.counters.disturbances.launches.iter().copied()) {
+        let (mut next, mut untimed_ops) = (0, 0);
+        let mut extend = |call: u32, ended: u64| {
             let end = match self.find(call, &mut next) {
                 Some(step) => &mut ends[step],
                 None => before.entry(next).or_default(),
             };
             *end = ended.max(*end);
+        };
+        for op in &process.ops {
+            match process.span(op) {
+                Some(span) => extend(op.call, span.end),
+                None => untimed_ops += 1,
+            }
         }
-        self.mark_untimed(process, &ends);
+        process.counters.disturbances.launches.iter().for_each(|(call, ended)| extend(*call, *ended));
+        self.mark_untimed(process, &ends, untimed_ops);
         for index in 0..self.len() {
             let previous = index.checked_sub(1).map(|index| ends[index]);
             let launched = process.calls.get(self.calls(index).start).map_or(0, |call| call.start);
             // The time between two windows is no part of a step.
-            let opened = process.windows[..process.windows.partition_point(|opened| *opened <= launched)].last();
+            let opened_before =
+                |time| process.windows[..process.windows.partition_point(|opened| *opened <= time)].last();
+            let mut opened = opened_before(launched);
+            // Around launches that were only counted, the start of one step and the end of another can look like a whole.
+            if !process.unlisted.is_empty()
+                && let Some(last) = process.calls[self.calls(index)].last()
+                && opened_before(last.start) != opened
+            {
+                opened = opened_before(last.start);
+                if self.phases[index] == Phase::Steady {
+                    self.phases[index] = Phase::Irregular;
+                }
+            }
             let has_no_known_start = index.checked_sub(1).is_none_or(|index| self.phases[index] == Phase::Untimed);
             let others = [before.get(&index).copied(), opened.copied(), has_no_known_start.then_some(launched)];
             let start =
@@ -47,10 +65,10 @@ impl Steps {
     }
 
     /// `ends` has 0 for a step in which nothing is timed.
-    fn mark_untimed(&mut self, process: &Process, ends: &[u64]) {
+    fn mark_untimed(&mut self, process: &Process, ends: &[u64], untimed_ops: usize) {
         let (mut untimed, mut next) = (foldhash::HashMap::<usize, u32>::default(), 0);
         let mut lacks_collective = foldhash::HashSet::default();
-        for op in process.ops.iter().filter(|op| process.span(op).is_none()) {
+        for op in process.ops.iter().filter(|op| process.span(op).is_none()).take(untimed_ops) {
             if let Some(step) = self.find(op.call, &mut next) {
                 *untimed.entry(step).or_default() += 1;
                 if process.untimed_collectives.contains(&{ op.work }) {

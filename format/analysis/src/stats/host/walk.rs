@@ -37,7 +37,9 @@ pub fn walk(selection: &Selection, part: &Part, visit: impl FnMut(Stretch)) -> V
     let Some(extent) = extent(process) else { return Vec::new() };
     let mut walker = Walker::new(selection, part, extent, visit);
     if process.calls.is_sorted_by_key(|call| call.start) {
-        (0..process.calls.len()).for_each(|call| walker.advance_to(call));
+        for call in 0..process.calls.len() {
+            walker.advance_to(call);
+        }
     } else {
         let mut order: Vec<u32> = (0..process.calls.len() as u32).collect();
         order.sort_by_key(|call| process.calls[*call as usize].start);
@@ -63,8 +65,19 @@ fn extent(process: &Process) -> Option<Span> {
 struct Entered {
     index: usize,
     caller: u32,
+    known: KnownCaller,
     span: Span,
     is_selected: bool,
+}
+
+/// What each call needs of its caller, in few enough bytes to stay in the cache.
+#[derive(Clone, Copy)]
+struct KnownCaller {
+    /// An index into the walker's threads.
+    thread: u32,
+    /// The site of the code that leads up to it.
+    site: u32,
+    class: Option<ApiClass>,
 }
 
 type LayerAndLine = (LayerId, Option<LineId>);
@@ -79,9 +92,8 @@ struct Walker<'a, V> {
     sites: Interner<HostSite>,
     /// By site, whether `--layer` lets it through.
     passes_filter: Vec<bool>,
-    /// By caller: the index of its thread, and the site of the code that leads up to it. `None` if its thread
-    /// launches nothing, as one that only pins memory or polls events.
-    callers: Vec<Option<(usize, usize)>>,
+    /// By caller. `None` if its thread launches nothing, as one that only pins memory or polls events.
+    callers: Vec<Option<KnownCaller>>,
     /// By thread, its call that ends last.
     last_calls: Vec<Option<Entered>>,
     latest: Option<Entered>,
@@ -130,7 +142,11 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
         };
         for caller in &process.callers {
             let thread = threads.get(&caller.thread).copied();
-            let known = thread.map(|thread| (thread, walker.site_of_caller(caller)));
+            let known = thread.map(|thread| KnownCaller {
+                thread: thread as u32,
+                site: walker.site_of_caller(caller) as u32,
+                class: caller.class,
+            });
             walker.callers.push(known);
         }
         walker
@@ -157,13 +173,15 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
     }
 
     /// Divides the time up to the start of a call.
-    #[inline]
+    #[inline(always)]
     fn advance_to(&mut self, index: usize) {
         let (part, process) = (self.part, self.part.process);
         let call = &process.calls[index];
-        let Some((thread, site)) = self.callers[call.caller as usize].filter(|_| process.was_made(call)) else {
+        let (Some(known), span) = (self.callers[call.caller as usize], process.call_span(call)) else { return };
+        if span.is_none() && !process.was_made(call) {
             return;
-        };
+        }
+        let (thread, site) = (known.thread as usize, known.site as usize);
         let is_selected = match &self.launches_selected {
             Some(selected) => selected[index],
             None if part.has_step_filter() => {
@@ -171,8 +189,8 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
             }
             None => true,
         };
-        let span = process.call_span(call).unwrap_or(Span { start: call.start, end: call.start });
-        let entered = Entered { index, caller: call.caller, span, is_selected };
+        let span = span.unwrap_or(Span { start: call.start, end: call.start });
+        let entered = Entered { index, caller: call.caller, known, span, is_selected };
 
         let previous = self.last_calls[thread];
         // The thread's own last call may have outlasted calls that other threads made meanwhile.
@@ -199,10 +217,11 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
     #[inline(always)]
     fn spend_in_call(&mut self, call: Entered, at_most_until: u64) {
         let until = call.span.end.min(at_most_until);
-        let Some((_, site)) = self.callers[call.caller as usize].filter(|_| until > self.remaining.start) else {
+        if until <= self.remaining.start {
             return;
-        };
-        let cause = match self.part.process.callers[call.caller as usize].class {
+        }
+        let site = call.known.site as usize;
+        let cause = match call.known.class {
             Some(ApiClass::Sync) => Cause::BlockingCall,
             Some(ApiClass::Copy) if call.span.duration() > BLOCKING_COPY_NS => Cause::BlockingCall,
             Some(ApiClass::Allocation) => Cause::Allocation,

@@ -4,6 +4,8 @@ use foldhash::HashMap;
 
 use crate::interner::Interner;
 use crate::median::median;
+use crate::parallel::in_parallel;
+use crate::profile::timeline::GpuEvent;
 use crate::steps::loops::{Loop, MEDIAN_OF};
 use crate::{GpuOpKind, Process};
 
@@ -93,9 +95,9 @@ fn by_input_size(process: &Process, one: &Loop) -> Option<Vec<u32>> {
     let shape =
         |job: GpuOpKind| if let GpuOpKind::Kernel { id, grid: Some(grid), .. } = job { Some((id, grid)) } else { None };
     let shape_of: Vec<Option<u32>> = process.works.iter().map(|work| Some(shapes.intern(shape(work.job)?))).collect();
-    let each_launch = |visit: &mut dyn FnMut(usize, usize)| {
+    let each_launch = |ops: &[GpuEvent], visit: &mut dyn FnMut(usize, usize)| {
         let mut step = 0;
-        for op in &process.ops {
+        for op in ops {
             let fits = |step: &usize| one.steps.get(*step).is_some_and(|calls| calls.contains(&{ op.call }));
             step =
                 (step..step + 2).find(fits).unwrap_or_else(|| one.steps.partition_point(|calls| calls.end <= op.call));
@@ -106,8 +108,14 @@ fn by_input_size(process: &Process, one: &Loop) -> Option<Vec<u32>> {
             }
         }
     };
-    let mut counts = vec![0; shapes.len()];
-    each_launch(&mut |_, shape| counts[shape] += 1);
+    let count = |ops: &[GpuEvent]| {
+        let mut counts = vec![0; shapes.len()];
+        each_launch(ops, &mut |_, shape| counts[shape] += 1);
+        counts
+    };
+    let (first, second) = process.ops.split_at(process.ops.len() / 2);
+    let (first, second) = in_parallel(|| count(first), || count(second));
+    let counts: Vec<usize> = first.into_iter().zip(second).map(|(first, second)| first + second).collect();
     let is_familiar = |shape: usize| 2 * counts[shape] > one.steps.len();
     if (0..shapes.len()).all(|shape| counts[shape] == 0 || is_familiar(shape)) {
         return None;
@@ -115,7 +123,7 @@ fn by_input_size(process: &Process, one: &Loop) -> Option<Vec<u32>> {
 
     // For each step: its launches, the familiar ones, and its thread blocks.
     let mut steps = vec![(0u32, 0u32, 0u64); one.steps.len()];
-    each_launch(&mut |step, shape| {
+    each_launch(&process.ops, &mut |step, shape| {
         let blocks = shapes[shape].1.iter().fold(1u64, |blocks, size| blocks.saturating_mul((*size).into()));
         let (launches, familiar, all_blocks) = steps[step];
         steps[step] = (launches + 1, familiar + u32::from(is_familiar(shape)), all_blocks.saturating_add(blocks));
