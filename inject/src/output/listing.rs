@@ -113,8 +113,8 @@ impl Listing {
             && let Some(until) = self.allowance.request(self.launches, delay_ns, margin, growth)
         {
             self.allowance.spend(self.held_launches + until.saturating_sub(self.slow_until.unwrap_or(self.launches)));
-            let opened = self.list_held(launch.time, writer)?;
-            self.mark_slow(opened, until, writer)?;
+            let first = self.list_held(launch.time, writer)?;
+            self.mark_slow(first, until, writer)?;
         }
         if self.paused_at.is_some() {
             if !is_scheduled {
@@ -124,8 +124,10 @@ impl Listing {
             self.count_all();
             self.list_held(launch.time, writer)?;
         }
-        if self.slow_until.take_if(|until| *until <= self.launches).is_some() {
-            writer.record(&Record::SlowWindow(Window::Closed(launch.time)))?;
+        // A slow window has exactly the launches that are not scheduled, so the rest are the same in every rank.
+        if self.slow_until.take_if(|until| is_scheduled || *until <= self.launches).is_some() {
+            let end = Nanos(launch.time.0.saturating_sub(is_scheduled.into()));
+            writer.record(&Record::SlowWindow(Window::Closed(end)))?;
         }
         if is_scheduled && self.launches >= ALL_LISTED && self.launches.is_multiple_of(STRETCH) {
             self.resumes_at = self.launches + (self.launches / THINNING - 1) * STRETCH;
@@ -191,18 +193,16 @@ impl Listing {
         self.has_counted = true;
     }
 
-    /// Ends a pause of the listing, and lists what was held back. Returns when the new window opens, which is `now` if
-    /// no launch was held.
+    /// Ends a pause of the listing, and lists what was held back. Returns the time of the first launch that was
+    /// held, or else `now`.
     fn list_held(&mut self, now: Nanos, writer: &mut Writer<impl Write>) -> io::Result<Nanos> {
         let Some(paused_at) = self.paused_at.take() else { return Ok(now) };
         while self.has_counted && matches!(self.held.front(), Some(Held::Call(..))) {
             self.count_oldest();
         }
-        let opened = match self.held.front() {
-            _ if !self.has_counted => paused_at,
-            Some(Held::Launch(first)) => first.time,
-            _ => now,
-        };
+        let launch_time = |event: &Held| if let Held::Launch(launch) = event { Some(launch.time) } else { None };
+        let first = self.held.iter().find_map(launch_time).unwrap_or(now);
+        let opened = if self.has_counted { first } else { paused_at };
         writer.record(&Record::Window(Window::Opened(opened)))?;
         self.held_launches = 0;
         for event in self.held.drain(..) {
@@ -217,7 +217,7 @@ impl Listing {
         for reading in self.readings.drain(..).filter(|reading| reading.time() >= opened) {
             reading.write(writer)?;
         }
-        Ok(opened)
+        Ok(first)
     }
 
     /// Tells the analysis that the steps from this time up to this launch are no fair sample of the run.
@@ -234,9 +234,9 @@ impl Listing {
         if self.held_launches == 0 {
             return Ok(());
         }
-        let opened = self.list_held(os::now(), writer)?;
+        let first = self.list_held(os::now(), writer)?;
         self.resumes_at = self.launches;
-        if has_stalled { self.mark_slow(opened, self.launches + self.margin(), writer) } else { Ok(()) }
+        if has_stalled { self.mark_slow(first, self.launches, writer) } else { Ok(()) }
     }
 
     /// Writes the counts now and then, and at once if `is_urgent`.

@@ -64,6 +64,11 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
             continue;
         }
         let collective = work.kernel().filter(|id| profile.kernel(*id).class.role == Role::Collective);
+        // Other ranks need not have listed the same slowdowns, and their collectives would then be counted differently.
+        let returned = || Some(process.call_span(process.call(op)?)?.end);
+        if collective.is_some() && returned().is_some_and(|time| process.overlaps_slow_window(time, time)) {
+            continue;
+        }
         if let Some(id) = collective.filter(|_| is_simulated) {
             launched.entry(id).or_default().push(op.call);
         }
