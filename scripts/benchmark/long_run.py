@@ -29,8 +29,8 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     if options.steps < 1 or options.kernels < 1:
         raise BenchError("--steps and --kernels must be at least 1")
     trace, launched = scratch / "long.ktap", options.steps * options.kernels
-    program = [compile_c("long_run", scratch), str(options.steps), str(options.kernels)]
-    command = [options.kerntap, "-q", "--mode", "sample", "-o", trace, "--", *program]
+    program: list[str | Path] = [compile_c("long_run", scratch), str(options.steps), str(options.kernels)]
+    command: list[str | Path] = [options.kerntap, "-q", "--mode", "sample", "-o", trace, "--", *program]
     start = time.monotonic()
     child = Child([*command, "graph" if options.graph else "eager"], scratch / "long.log")
     child.finish(60 + launched * 15e-6)
