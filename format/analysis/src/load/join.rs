@@ -1,5 +1,7 @@
 //! Joins GPU work to the calls that launched it.
 
+use super::order::sort_nearly_sorted;
+use crate::in_parallel;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
 
 /// CUPTI's mapping of the GPU's clock to the host's can be milliseconds off while its durations are right.
@@ -10,6 +12,18 @@ const LATE_TOLERANCE: u64 = 600_000_000_000;
 /// Replaces each op's correlation id by its call's index. Discards the times that cannot be right, and
 /// returns how many they were.
 pub fn join(ops: &mut [GpuEvent], calls: &[Call], end: u64) -> u64 {
+    let middle = ops.len() / 2;
+    let (first, second) = ops.split_at_mut(middle);
+    let misplaced = in_parallel(|| join_run(first, calls, end), || join_run(second, calls, end));
+    // An op with neither a time nor a call starts with the one before it, which the second half could not know.
+    let last_start = first.last().map_or(0, |op| op.start);
+    for op in second.iter_mut().take_while(|op| op.call == GpuEvent::NO_CALL && { op.duration } == Packed::UNKNOWN) {
+        op.start = last_start;
+    }
+    misplaced.0 + misplaced.1
+}
+
+fn join_run(ops: &mut [GpuEvent], calls: &[Call], end: u64) -> u64 {
     let (mut hint, mut misplaced, mut last_start) = (0, 0, 0);
     for op in ops {
         // Ops come nearly in the order of their calls, so the next few calls are tried before all are searched.
@@ -40,11 +54,18 @@ pub fn join(ops: &mut [GpuEvent], calls: &[Call], end: u64) -> u64 {
 }
 
 /// After the join, for a file whose correlation ids do not give the order in which its calls were entered.
-pub fn order_by_start(ops: &mut [GpuEvent], calls: &mut Vec<Call>) {
+pub fn order_by_start(ops: &mut [GpuEvent], calls: &mut [Call]) {
     let mut order: Vec<u32> = (0..calls.len() as u32).collect();
-    order.sort_by_key(|index| calls[*index as usize].start);
+    sort_nearly_sorted(&mut order, |index| (calls[*index as usize].start, *index));
     let mut places = vec![0; calls.len()];
-    (0..).zip(&order).for_each(|(place, index)| places[*index as usize] = place);
+    (0..).zip(order).for_each(|(place, index)| places[index as usize] = place);
     ops.iter_mut().for_each(|op| op.call = places.get(op.call as usize).copied().unwrap_or(GpuEvent::NO_CALL));
-    *calls = order.iter().map(|index| calls[*index as usize]).collect();
+    // In place, as a copy of the calls would be a large part of the report's memory.
+    for index in 0..calls.len() {
+        while places[index] as usize != index {
+            let place = places[index] as usize;
+            calls.swap(index, place);
+            places.swap(index, place);
+        }
+    }
 }

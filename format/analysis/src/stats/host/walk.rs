@@ -11,6 +11,7 @@ use super::site::HostSite;
 use crate::interner::Interner;
 use crate::profile::{Caller, Sample, StackId};
 use crate::python_file::Author;
+use crate::search::partition_point_near;
 use crate::selection::Part;
 use crate::stats::gaps::first_launches;
 use crate::{Cause, Filter, LayerId, LineId, Process, Profile, Selection, Span};
@@ -36,7 +37,9 @@ pub fn walk(selection: &Selection, part: &Part, visit: impl FnMut(Stretch)) -> V
     let Some(extent) = extent(process) else { return Vec::new() };
     let mut walker = Walker::new(selection, part, extent, visit);
     if process.calls.is_sorted_by_key(|call| call.start) {
-        (0..process.calls.len()).for_each(|call| walker.advance_to(call));
+        for call in 0..process.calls.len() {
+            walker.advance_to(call);
+        }
     } else {
         let mut order: Vec<u32> = (0..process.calls.len() as u32).collect();
         order.sort_by_key(|call| process.calls[*call as usize].start);
@@ -62,8 +65,19 @@ fn extent(process: &Process) -> Option<Span> {
 struct Entered {
     index: usize,
     caller: u32,
+    known: KnownCaller,
     span: Span,
     is_selected: bool,
+}
+
+/// What each call needs of its caller, in few enough bytes to stay in the cache.
+#[derive(Clone, Copy)]
+struct KnownCaller {
+    /// An index into the walker's threads.
+    thread: u32,
+    /// The site of the code that leads up to it.
+    site: u32,
+    class: Option<ApiClass>,
 }
 
 type LayerAndLine = (LayerId, Option<LineId>);
@@ -78,9 +92,8 @@ struct Walker<'a, V> {
     sites: Interner<HostSite>,
     /// By site, whether `--layer` lets it through.
     passes_filter: Vec<bool>,
-    /// By caller: the index of its thread, and the site of the code that leads up to it. `None` if its thread
-    /// launches nothing, as one that only pins memory or polls events.
-    callers: Vec<Option<(usize, usize)>>,
+    /// By caller. `None` if its thread launches nothing, as one that only pins memory or polls events.
+    callers: Vec<Option<KnownCaller>>,
     /// By thread, its call that ends last.
     last_calls: Vec<Option<Entered>>,
     latest: Option<Entered>,
@@ -91,6 +104,7 @@ struct Walker<'a, V> {
     sample_places: HashMap<(Option<StackId>, Option<u32>, u32), Option<LayerAndLine>>,
     first_launches: Option<Vec<u32>>,
     next_step: usize,
+    next_window: usize,
 }
 
 impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
@@ -124,10 +138,15 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
             sample_places: HashMap::default(),
             first_launches: None,
             next_step: 0,
+            next_window: 0,
         };
         for caller in &process.callers {
             let thread = threads.get(&caller.thread).copied();
-            let known = thread.map(|thread| (thread, walker.site_of_caller(caller)));
+            let known = thread.map(|thread| KnownCaller {
+                thread: thread as u32,
+                site: walker.site_of_caller(caller) as u32,
+                class: caller.class,
+            });
             walker.callers.push(known);
         }
         walker
@@ -154,13 +173,15 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
     }
 
     /// Divides the time up to the start of a call.
-    #[inline]
+    #[inline(always)]
     fn advance_to(&mut self, index: usize) {
         let (part, process) = (self.part, self.part.process);
         let call = &process.calls[index];
-        let Some((thread, site)) = self.callers[call.caller as usize].filter(|_| process.was_made(call)) else {
+        let (Some(known), span) = (self.callers[call.caller as usize], process.call_span(call)) else { return };
+        if span.is_none() && !process.was_made(call) {
             return;
-        };
+        }
+        let (thread, site) = (known.thread as usize, known.site as usize);
         let is_selected = match &self.launches_selected {
             Some(selected) => selected[index],
             None if part.has_step_filter() => {
@@ -168,33 +189,39 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
             }
             None => true,
         };
-        let span = process.call_span(call).unwrap_or(Span { start: call.start, end: call.start });
-        let entered = Entered { index, caller: call.caller, span, is_selected };
+        let span = span.unwrap_or(Span { start: call.start, end: call.start });
+        let entered = Entered { index, caller: call.caller, known, span, is_selected };
 
         let previous = self.last_calls[thread];
         // The thread's own last call may have outlasted calls that other threads made meanwhile.
-        for earlier in [self.latest, previous].into_iter().flatten() {
-            self.spend_in_call(earlier, span.start);
+        if let Some(latest) = self.latest {
+            self.spend_in_call(latest, span.start);
+        }
+        if let Some(previous) = previous {
+            self.spend_in_call(previous, span.start);
         }
         // Nothing was recorded between two windows.
         if let [_, later @ ..] = &process.windows[..] {
-            let opened = later[..later.partition_point(|opened| *opened <= span.start)].last();
+            let opened =
+                later[..partition_point_near(later, &mut self.next_window, |opened| *opened <= span.start)].last();
             self.remaining.start = self.remaining.start.max(opened.copied().unwrap_or(0));
         }
-        let site = self.spend_in_samples(previous, entered, site).unwrap_or(site);
+        let has_samples = self.samples.first().is_some_and(|sample| sample.time <= span.start);
+        let site = if has_samples { self.spend_in_samples(previous, entered, site).unwrap_or(site) } else { site };
         self.spend(site, span.start, entered);
 
         self.latest = Some(entered);
         self.last_calls[thread] = previous.filter(|previous| previous.span.end > span.end).or(Some(entered));
     }
 
-    #[inline]
+    #[inline(always)]
     fn spend_in_call(&mut self, call: Entered, at_most_until: u64) {
         let until = call.span.end.min(at_most_until);
-        let Some((_, site)) = self.callers[call.caller as usize].filter(|_| until > self.remaining.start) else {
+        if until <= self.remaining.start {
             return;
-        };
-        let cause = match self.part.process.callers[call.caller as usize].class {
+        }
+        let site = call.known.site as usize;
+        let cause = match call.known.class {
             Some(ApiClass::Sync) => Cause::BlockingCall,
             Some(ApiClass::Copy) if call.span.duration() > BLOCKING_COPY_NS => Cause::BlockingCall,
             Some(ApiClass::Allocation) => Cause::Allocation,
@@ -202,6 +229,11 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
             Some(ApiClass::Launch) if call.span.duration() > SLOW_LAUNCH_NS => self.cause_of_slow_launch(call),
             _ => return self.spend(site, until, call),
         };
+        self.spend_with_cause(site, cause, until, call);
+    }
+
+    #[inline(never)]
+    fn spend_with_cause(&mut self, site: usize, cause: Cause, until: u64, call: Entered) {
         let site = self.intern(HostSite { cause: Some(cause), ..self.sites[site] });
         self.spend(site, until, call);
     }
@@ -217,12 +249,9 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
     }
 
     /// Each sample before a call stands for the time since the one before it. Returns the site of the last.
-    #[inline]
+    #[inline(never)]
     fn spend_in_samples(&mut self, previous: Option<Entered>, next: Entered, next_site: usize) -> Option<usize> {
         let count = self.samples.iter().take_while(|sample| sample.time <= next.span.start).count();
-        if count == 0 {
-            return None;
-        }
         let (samples, later) = self.samples.split_at(count);
         self.samples = later;
         let samples = &samples[samples.partition_point(|sample| sample.time <= self.remaining.start)..];
@@ -262,7 +291,7 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
     }
 
     /// Gives the time up to `until` to a site, on behalf of a call.
-    #[inline]
+    #[inline(always)]
     fn spend(&mut self, site: usize, until: u64, call: Entered) {
         let span = Span { start: self.remaining.start, end: until.min(self.remaining.end) };
         if span.end <= span.start {
@@ -280,7 +309,7 @@ impl<'a, V: FnMut(Stretch)> Walker<'a, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn emit(&mut self, site: usize, span: Span, call: Entered) {
         if self.passes_filter[site] && span.start < span.end {
             (self.visit)(Stretch { span, site: &self.sites[site], site_index: site, call: call.index });
