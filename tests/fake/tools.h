@@ -36,7 +36,7 @@ struct CUgraphNode_st {
     CUgraphNode next;
     CUgraphNodeType type;
     CUgraphNode original; // The node that it is a copy of, which may be gone.
-    CUgraph child;
+    CUgraph owner, child;
     bool is_disabled, is_device_updatable;
 };
 

@@ -37,6 +37,8 @@ functions! {
     set_any = "cuGraphNodeSetParams" as SetParameters,
     add_kernel = "cuGraphAddKernelNode_v2"
         as unsafe extern "C" fn(*mut Node, Handle, *const Node, usize, *const KernelParameters) -> CuResult,
+    add_child = "cuGraphAddChildGraphNode" as unsafe extern "C" fn(*mut Node, Handle, *const Node, usize, Handle) -> CuResult,
+    destroy_node = "cuGraphDestroyNode" as unsafe extern "C" fn(Node) -> CuResult,
     instantiate = "cuGraphInstantiateWithFlags" as unsafe extern "C" fn(*mut Handle, Handle, u64) -> CuResult,
     flags = "cuGraphExecGetFlags" as unsafe extern "C" fn(Handle, *mut u64) -> CuResult,
     set_enabled = "cuGraphNodeSetEnabled" as unsafe extern "C" fn(Handle, Node, c_uint) -> CuResult,
@@ -406,6 +408,23 @@ impl GraphCalls {
         ask(self.add_kernel, Node::default(), |f, out| unsafe {
             f(out, graph.0 as Handle, list, after.len(), &parameters)
         })
+    }
+
+    /// Adds a node without edges that holds a copy of `child`.
+    pub fn add_child(&self, graph: Graph, child: Graph) -> Option<Node> {
+        // SAFETY: both graphs are alive.
+        ask(self.add_child, Node::default(), |f, out| unsafe {
+            f(out, graph.0 as Handle, null(), 0, child.0 as Handle)
+        })
+    }
+
+    /// Its edges and its child graph go with it.
+    ///
+    /// # Safety
+    /// The node is in one of the library's own graphs, and neither it nor a node inside it is used again.
+    pub unsafe fn destroy_node(&self, node: Node) -> Option<()> {
+        // SAFETY: the library owns the node.
+        succeeded(unsafe { self.destroy_node?(node) })
     }
 
     /// # Safety

@@ -228,7 +228,7 @@ hooks! {
     set_any_node: cuGraphExecNodeSetParams, (graph: Handle, node: Node, new: *const c_void)
         => |real, _| graph_calls::updated(real(), graph, Update::Parameters(node, NewParameters::Any(new)));
     set_child_node: cuGraphExecChildGraphNodeSetParams, (graph: Handle, node: Node, child: Handle)
-        => |real, _| graph_calls::updated(real(), graph, Update::ChildGraph);
+        => |real, _| graph_calls::updated(real(), graph, Update::ChildGraph(node, Graph::of_program(child)));
     enable_node: cuGraphNodeSetEnabled, (graph: Handle, node: Node, is_enabled: c_uint)
         => |real, _| graph_calls::updated(real(), graph, Update::Enabled(node, is_enabled != 0));
     destroy_executable: cuGraphExecDestroy, (graph: Handle) => |real, _| graph_calls::destroy_executable(graph, real);

@@ -21,7 +21,7 @@ pub struct Budgets {
     /// Reading stacks during captures, and reading and copying each graph that is instantiated.
     pub reading: Budget<{ 2000 * MILLISECOND }, 2000>,
     /// Repeating the program's updates.
-    pub updating: Budget<{ 200 * MILLISECOND }, 2000>,
+    pub updating: Budget<{ 2000 * MILLISECOND }, 2000>,
     /// Building clones. The credit is for a server that has hundreds of graphs.
     pub building: Budget<{ 4000 * MILLISECOND }, 1000>,
     /// What a clone adds to a replay.

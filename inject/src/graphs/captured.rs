@@ -1,4 +1,4 @@
-//! Remembers which launch each node of a captured graph came from, until the program destroys that graph.
+//! Remembers which call each node of a captured graph came from, until the program destroys that graph.
 
 use foldhash::HashMap;
 use kerntap_trace::SiteId;
@@ -10,6 +10,9 @@ use crate::key::Key;
 const MAX_NODES: usize = 1 << 17;
 /// The ids start here, above any that CUPTI gave while the process was traced.
 const FIRST_ID: u64 = 1 << 63;
+
+/// Stands for the grid and block of a copy or a memset.
+pub const NO_SHAPE: [[u32; 3]; 2] = [[0; 3]; 2];
 
 #[derive(Clone, Copy, Default)]
 pub struct Capture {
@@ -36,6 +39,10 @@ impl CapturedNodes {
         let earlier = self.graphs.entry(graph).or_default().insert(node, (capture, Key::of(shape)));
         self.count += usize::from(earlier.is_none());
         capture.id
+    }
+
+    pub fn contains(&self, graph: Graph, node: Node) -> bool {
+        self.graphs.get(&graph).is_some_and(|nodes| nodes.contains_key(&node))
     }
 
     pub fn find(&self, graph: Graph, node: Node, shape: [[u32; 3]; 2]) -> Option<Capture> {

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use kerntap_trace::{GraphNode, Graphs as Choice, Nanos, Note, NoteId, Record};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::captured::NO_SHAPE;
 use super::executable::Executable;
 use super::model::{Model, Update};
 use super::refusal::Refusal;
@@ -79,7 +80,32 @@ impl Graphs {
     /// The driver has just accepted the launch, on a stream that is being captured.
     #[cold]
     pub unsafe fn launch_captured(&self, recorder: &'static Recorder, thread: &mut Thread, launch: &Launch) {
-        if launch.is_graph || !Self::are_wanted(recorder) {
+        if !launch.is_graph {
+            // SAFETY: the driver has just accepted the launch on this stream.
+            unsafe { self.node_captured(recorder, thread, launch.stream, [launch.grid, launch.block]) };
+        }
+    }
+
+    /// The same for a copy or a memset. It does nothing unless the stream is being captured.
+    ///
+    /// # Safety
+    /// The driver has just accepted the transfer on `stream`.
+    #[cold]
+    pub unsafe fn transfer_captured(&self, recorder: &'static Recorder, thread: &mut Thread, stream: Handle) {
+        // SAFETY: the driver has just accepted the transfer on this stream.
+        unsafe { self.node_captured(recorder, thread, stream, NO_SHAPE) };
+    }
+
+    /// # Safety
+    /// The driver has just accepted a call on `stream`.
+    unsafe fn node_captured(
+        &self,
+        recorder: &'static Recorder,
+        thread: &mut Thread,
+        stream: Handle,
+        shape: [[u32; 3]; 2],
+    ) {
+        if !Self::are_wanted(recorder) {
             return;
         }
         let Shared { calls, budgets, captured, .. } = self.shared();
@@ -89,11 +115,15 @@ impl Graphs {
         }
         budgets.reading.pay_for(|| {
             // SAFETY: the program has just launched on this stream.
-            let Some((graph, node)) = (unsafe { calls.last_captured(launch.stream) }) else { return };
+            let Some((graph, node)) = (unsafe { calls.last_captured(stream) }) else { return };
+            // A transfer of no bytes adds no node, so the last one is an earlier call's.
+            if shape == NO_SHAPE && captured.lock().contains(graph, node) {
+                return;
+            }
             let time = os::now();
             let call = thread.describe(recorder, time, time, true);
             let (thread, origin) = (call.thread, call.origin);
-            let id = captured.lock().add(graph, node, [launch.grid, launch.block], origin.site);
+            let id = captured.lock().add(graph, node, shape, origin.site);
             recorder.sink.send(Event::GraphNode(GraphNode { id, original: 0, thread, time: os::now(), origin }));
         });
     }

@@ -1,10 +1,12 @@
 //! Reads a graph's nodes and edges, child graphs included, and judges whether a clone can stand in for it.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use kerntap_trace::{GraphLayout, Job, LayoutNode, WorkId, is_communication_kernel};
 
-use super::captured::Capture;
-use super::refusal::Refusal;
+use super::captured::{Capture, NO_SHAPE};
+use super::refusal::{Refusal, UpdateCall};
 use crate::cuda::{Graph, GraphCalls, Node, NodeKind};
 use crate::key::Key;
 use crate::recorder::Recorder;
@@ -25,6 +27,8 @@ pub struct Entry {
     pub work: Option<WorkId>,
     pub capture: Capture,
     pub is_enabled: bool,
+    /// It came with a new child graph, so it may stand for another of the program's nodes than the entry before it did.
+    pub is_replaced: bool,
 }
 
 #[derive(Default)]
@@ -37,7 +41,7 @@ pub struct Contents {
     kernel_context: usize,
 }
 
-/// Finds the launch that a kernel node was captured from, given its grid and block.
+/// Finds the call that a node was captured from, given its grid and block.
 pub type FindCapture<'a> = &'a dyn Fn(Node, [[u32; 3]; 2]) -> Option<Capture>;
 
 impl Contents {
@@ -86,8 +90,11 @@ impl Contents {
             for place in inner.iter().flatten() {
                 self.entries[*place as usize].parent = Some(places[number]);
             }
-            let capture =
-                if let NodeKind::Kernel(kernel) = kind { find(node, [kernel.grid, kernel.block]) } else { None };
+            let capture = match kind {
+                NodeKind::Kernel(kernel) => find(node, [kernel.grid, kernel.block]),
+                NodeKind::Transfer(_) => find(node, NO_SHAPE),
+                _ => None,
+            };
             let work = self.define_work(recorder, &kind)?;
             self.entries.push(Entry {
                 node,
@@ -97,6 +104,7 @@ impl Contents {
                 work,
                 capture: capture.unwrap_or_default(),
                 is_enabled: true,
+                is_replaced: false,
             });
         }
         Ok(places)
@@ -154,6 +162,40 @@ impl Contents {
         let kind = calls.kind(self.entries[place].node).ok_or(Refusal::CallFailed)?;
         let work = self.define_work(recorder, &kind)?;
         Ok(std::mem::replace(&mut self.entries[place].work, work) != work)
+    }
+
+    /// The places of the nodes inside a child graph node, at any depth.
+    pub fn inside(&self, place: usize) -> Range<usize> {
+        // They come right before it, and the node before them has no parent, or one that comes after `place`.
+        let is_inside = |entry: &&Entry| entry.parent.is_some_and(|parent| parent as usize <= place);
+        place - self.entries[..place].iter().rev().take_while(is_inside).count()..place
+    }
+
+    /// Reads the child graph node that has taken the place of another, and returns whether it runs other work.
+    pub fn read_child(
+        &mut self,
+        recorder: &Recorder,
+        calls: &GraphCalls,
+        place: usize,
+        node: Node,
+    ) -> Result<bool, Refusal> {
+        let (inside, child) = (self.inside(place), calls.child(node).ok_or(Refusal::CallFailed)?);
+        let mut new = Self { kernel_context: self.kernel_context, ..Self::default() };
+        new.add_graph(recorder, calls, child, &|_, _| None, 0)?;
+        if new.entries.len() != inside.len() {
+            return Err(Refusal::UnfollowedUpdate(UpdateCall::ChildGraph));
+        }
+        (self.entries[place].node, self.refusal) = (node, self.refusal.or(new.refusal));
+        let (first, mut has_changed) = (inside.start as u32, false);
+        for (old, mut entry) in self.entries[inside].iter_mut().zip(new.entries) {
+            entry.parent = Some(entry.parent.map_or(place as u32, |parent| first + parent));
+            for earlier in &mut entry.dependencies {
+                *earlier += first;
+            }
+            has_changed |= (old.work, old.parent, &old.dependencies) != (entry.work, entry.parent, &entry.dependencies);
+            *old = Entry { is_replaced: true, ..entry };
+        }
+        Ok(has_changed)
     }
 
     /// Points every entry at its node in a clone of the graph that was read. Nothing changes if one is not found.

@@ -208,7 +208,7 @@ impl Executable {
         }
         let earlier = std::mem::take(&mut self.layout);
         self.earlier_layouts.insert(earlier.key, earlier);
-        if let Some(contents) = &self.model.contents {
+        if let Some(contents) = self.model.current_contents() {
             let key = contents.key();
             self.layout = self.earlier_layouts.get(&key).copied().filter(|known| known.id != 0).or_else(|| {
                 let id = sink.ids.fresh();
@@ -216,7 +216,7 @@ impl Executable {
                 Some(Layout { key, id, schedule: Schedule::default() })
             })?;
         }
-        let state @ (layout, refusal) = (self.layout.id, self.model.twin.as_ref().err().copied());
+        let state @ (layout, refusal) = (self.layout.id, self.model.refusal());
         if self.announced != Some(state) {
             let (graph, refusal) = (recorder.kernel_names.graph_id(handle), refusal.map_or("", Refusal::reason).into());
             let record = GraphState { graph, time: os::now(), earlier_replays: self.replays, layout, refusal };

@@ -22,6 +22,8 @@ pub struct Instruments {
     pub slots: Slots,
     /// For each entry of the contents that has work, the slots of the timestamps before and after it.
     around: Vec<Option<[usize; 2]>>,
+    /// The nodes of the timestamp kernels.
+    pub nodes: Vec<Node>,
 }
 
 impl Instruments {
@@ -33,19 +35,23 @@ impl Instruments {
         contents: &Contents,
     ) -> Result<Self, Refusal> {
         let (around, count) = assign_slots(contents);
-        let instruments = Self { slots: timestamps.take(count).ok_or(Refusal::TooLarge)?, around };
+        let slots = timestamps.take(count).ok_or(Refusal::TooLarge)?;
+        let mut instruments = Self { slots, around, nodes: Vec::with_capacity(count) };
         instruments.rewire(calls, graph, contents).ok_or(Refusal::CallFailed)?;
         Ok(instruments)
     }
 
-    fn rewire(&self, calls: &GraphCalls, outermost: Graph, contents: &Contents) -> Option<()> {
+    /// The edges are taken from `contents`, whichever the graph has.
+    fn rewire(&mut self, calls: &GraphCalls, outermost: Graph, contents: &Contents) -> Option<()> {
         let entries = &contents.entries;
         calls.remove_all_edges(outermost)?;
         for entry in entries.iter().filter(|entry| entry.is_child_graph) {
             calls.remove_all_edges(calls.child(entry.node)?)?;
         }
-        let stamp = |graph, after: &[Node], slot| {
-            calls.add_kernel(graph, after, self.slots.owner.kernel, self.slots.address(slot))
+        let mut stamp = |graph, after: &[Node], slot| {
+            let node = calls.add_kernel(graph, after, self.slots.owner.kernel, self.slots.address(slot))?;
+            self.nodes.push(node);
+            Some(node)
         };
         let mut calibration = Vec::new();
         for slot in 0..CALIBRATION {

@@ -1,9 +1,9 @@
 //! What one of the program's executable graphs would run now. It follows the program's updates, or else gives up.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::contents::Contents;
-use super::refusal::Refusal;
+use super::refusal::{Refusal, UpdateCall};
 use super::shared::{ContextKey, Shared};
 use super::twin::Twin;
 use crate::cuda::{Graph, NewParameters, Node};
@@ -16,8 +16,22 @@ pub enum Update {
     Whole(Graph),
     Parameters(Node, NewParameters),
     Enabled(Node, bool),
-    /// The parameters of a child graph's nodes.
-    ChildGraph,
+    /// The nodes inside a child graph node get the parameters of this graph's.
+    ChildGraph(Node, Graph),
+}
+
+impl Update {
+    fn call(self) -> UpdateCall {
+        match self {
+            Self::Whole(_) => UpdateCall::Whole,
+            Self::Parameters(_, NewParameters::Kernel(_)) => UpdateCall::Kernel,
+            Self::Parameters(_, NewParameters::Copy(..)) => UpdateCall::Copy,
+            Self::Parameters(_, NewParameters::Memset(..)) => UpdateCall::Memset,
+            Self::Parameters(_, NewParameters::Any(_)) => UpdateCall::AnyNode,
+            Self::Enabled(..) => UpdateCall::Enabled,
+            Self::ChildGraph(..) => UpdateCall::ChildGraph,
+        }
+    }
 }
 
 pub struct Model {
@@ -29,14 +43,25 @@ pub struct Model {
     places: HashMap<Node, usize>,
     /// An update of the whole graph leaves nodes disabled, so its contents then do not follow from the new graph alone.
     may_have_disabled_nodes: bool,
+    /// The places of the nodes whose last update was not repeated, for lack of budget.
+    missed_nodes: HashSet<usize>,
+    /// The same for an update of the whole graph. The contents are then kept only for their edges and disabled nodes.
+    has_missed_whole: bool,
     /// The contents may have another key, or the refusal may be another, since this was last cleared.
     pub has_changed: bool,
 }
 
 impl Model {
     pub fn unknown(refusal: Refusal) -> Self {
-        let places = HashMap::default();
-        Self { contents: None, twin: Err(refusal), places, may_have_disabled_nodes: false, has_changed: true }
+        Self {
+            contents: None,
+            twin: Err(refusal),
+            places: HashMap::default(),
+            may_have_disabled_nodes: false,
+            missed_nodes: HashSet::default(),
+            has_missed_whole: false,
+            has_changed: true,
+        }
     }
 
     pub fn read(recorder: &Recorder, shared: &Shared, graph: Graph) -> Self {
@@ -54,10 +79,20 @@ impl Model {
             if contents.move_to(calls, copy).is_some() {
                 return Ok(twin);
             }
-            // The copy can still be timed, but its nodes have no call sites, and updates of them cannot be followed.
+            // The copy can still be timed, but a node that is not found in it has no call site, and its updates cannot be
+            // followed. The driver only promises to find the nodes of the outermost graph.
             match Contents::read(recorder, calls, copy, &|_, _| None) {
-                Ok(own) if own.entries.len() == contents.entries.len() => {
-                    (contents, places) = (own, HashMap::default());
+                Ok(mut own) if own.entries.len() == contents.entries.len() => {
+                    let own_places: HashMap<_, usize> = own.entries.iter().map(|entry| entry.node).zip(0..).collect();
+                    places.clear();
+                    for entry in contents.entries.iter().filter(|entry| entry.parent.is_none()) {
+                        let found = calls.find_in_clone(entry.node, copy);
+                        if let Some(&place) = found.and_then(|node| own_places.get(&node)) {
+                            places.insert(entry.node, place);
+                            own.entries[place].capture = entry.capture;
+                        }
+                    }
+                    contents = own;
                     Ok(twin)
                 }
                 _ => {
@@ -66,7 +101,7 @@ impl Model {
                 }
             }
         });
-        Self { contents: Some(contents), twin, places, may_have_disabled_nodes: false, has_changed: true }
+        Self { contents: Some(contents), twin, places, ..Self::unknown(Refusal::CallFailed) }
     }
 
     /// The nodes stay known, but are no longer timed.
@@ -82,8 +117,23 @@ impl Model {
         if let Some(contents) = self.contents.take() {
             shared.followed.give_back(contents.entries.len());
             self.refuse(shared, refusal);
-            (self.places, self.has_changed) = (HashMap::default(), true);
+            (self.places, self.missed_nodes, self.has_missed_whole) = Default::default();
+            self.has_changed = true;
         }
+    }
+
+    /// What a replay runs now, if that is known.
+    pub fn current_contents(&self) -> Option<&Contents> {
+        self.contents.as_ref().filter(|_| !self.is_behind())
+    }
+
+    /// Why no clone may run now.
+    pub fn refusal(&self) -> Option<Refusal> {
+        if self.is_behind() { Some(Refusal::OverBudget) } else { self.twin.as_ref().err().copied() }
+    }
+
+    fn is_behind(&self) -> bool {
+        self.has_missed_whole || !self.missed_nodes.is_empty()
     }
 
     /// `context` is that of the executable graph.
@@ -101,23 +151,42 @@ impl Model {
         if self.contents.is_none() && !matches!(update, Update::Whole(_)) {
             return;
         }
-        let budget = &shared.budgets.updating;
-        let followed = match () {
-            () if !has_succeeded => Err(Refusal::FailedUpdate),
-            // Reading the graph again waits for plenty of credit, so that the graph is followed for long stretches.
-            () if !budget.has_credit() || self.contents.is_none() && !budget.has_plenty() => Err(Refusal::OverBudget),
-            () if ContextKey::current(&recorder.driver) == Some(context) => budget.pay_for(|| match update {
-                Update::Whole(graph) => self.replace(recorder, shared, graph),
-                // SAFETY: the driver has just accepted the parameters for this node.
-                Update::Parameters(node, new) => unsafe { self.set_parameters(recorder, shared, context, node, new) },
-                Update::Enabled(node, is_enabled) => self.set_enabled(node, is_enabled),
-                Update::ChildGraph => Err(Refusal::UnfollowedUpdate),
-            }),
-            () => Err(Refusal::SeveralContexts),
+        let (budget, was_behind) = (&shared.budgets.updating, self.is_behind());
+        // Catching up waits for plenty of credit, so that the graph is followed for long stretches.
+        let is_affordable = budget.allows(self.current_contents().is_some());
+        let followed = match update {
+            _ if !has_succeeded => Err(Refusal::FailedUpdate),
+            Update::Enabled(node, is_enabled) => self.set_enabled(node, is_enabled),
+            Update::Parameters(..) | Update::ChildGraph(..) if self.has_missed_whole => Ok(()),
+            _ if !is_affordable => self.skip(shared, update),
+            _ if ContextKey::current(&recorder.driver) != Some(context) => Err(Refusal::SeveralContexts),
+            Update::Whole(graph) => budget.pay_for(|| self.replace(recorder, shared, graph)),
+            // SAFETY: the driver has just accepted the parameters for this node.
+            Update::Parameters(node, new) => {
+                budget.pay_for(|| unsafe { self.set_parameters(recorder, shared, context, node, new) })
+            }
+            Update::ChildGraph(node, child) => budget.pay_for(|| self.set_child(recorder, shared, node, child)),
         };
+        self.has_changed |= self.is_behind() != was_behind;
         if let Err(refusal) = followed {
             self.forget(shared, refusal);
         }
+    }
+
+    /// Notes what an update that is not repeated has made out of date. Each update overwrites all that the earlier ones
+    /// of its node have set, so a later one makes up for it.
+    fn skip(&mut self, shared: &Shared, update: Update) -> Result<(), Refusal> {
+        if let Update::Parameters(node, _) | Update::ChildGraph(node, _) = update {
+            let place = self.place_of(node).ok_or(Refusal::UnfollowedUpdate(update.call()))?;
+            self.missed_nodes.insert(place);
+            if let Ok(twin) = &mut self.twin {
+                twin.destroy_clone(shared);
+            }
+        } else if self.contents.is_some() {
+            self.has_missed_whole = true;
+            self.refuse(shared, Refusal::OverBudget);
+        }
+        Ok(())
     }
 
     fn replace(&mut self, recorder: &Recorder, shared: &Shared, graph: Graph) -> Result<(), Refusal> {
@@ -137,17 +206,46 @@ impl Model {
             new.places.clear();
             let is_disabled = |contents: &Contents| contents.entries.iter().any(|entry| !entry.is_enabled);
             if self.contents.as_ref().map_or(self.may_have_disabled_nodes, is_disabled) {
-                new.forget(shared, Refusal::UnfollowedUpdate);
+                new.forget(shared, Refusal::UnfollowedUpdate(UpdateCall::Whole));
             }
         }
         new.may_have_disabled_nodes = self.may_have_disabled_nodes;
-        std::mem::replace(self, new).forget(shared, Refusal::UnfollowedUpdate);
+        std::mem::replace(self, new).forget(shared, Refusal::UnfollowedUpdate(UpdateCall::Whole));
         Ok(())
     }
 
-    fn find(&mut self, node: Node) -> Result<(&mut Contents, usize), Refusal> {
-        let found = self.contents.as_mut().zip(self.places.get(&node).copied());
-        found.filter(|(contents, place)| contents.entries[*place].work.is_some()).ok_or(Refusal::UnfollowedUpdate)
+    fn place_of(&self, node: Node) -> Option<usize> {
+        let (contents, place) = self.contents.as_ref().zip(self.places.get(&node).copied())?;
+        (!contents.entries[place].is_replaced).then_some(place)
+    }
+
+    /// Only finds a kernel, a copy or a memset.
+    fn find(&mut self, node: Node, call: UpdateCall) -> Result<(&mut Contents, usize), Refusal> {
+        let place = self.place_of(node);
+        let found = self.contents.as_mut().zip(place);
+        found.filter(|(contents, place)| contents.entries[*place].work.is_some()).ok_or(Refusal::UnfollowedUpdate(call))
+    }
+
+    fn set_child(&mut self, recorder: &Recorder, shared: &Shared, node: Node, child: Graph) -> Result<(), Refusal> {
+        let (place, unfollowed) = (self.place_of(node), Refusal::UnfollowedUpdate(UpdateCall::ChildGraph));
+        let twin = self.twin.as_mut().map_err(|refusal| *refusal)?;
+        let (contents, place) = self.contents.as_mut().zip(place).ok_or(unfollowed)?;
+        let inside = contents.inside(place);
+        // Disabled nodes stay so, and the driver does not say which of the new ones it has paired them with.
+        let has_disabled_nodes = contents.entries[inside.clone()].iter().any(|entry| !entry.is_enabled);
+        if !contents.entries[place].is_child_graph || has_disabled_nodes {
+            return Err(unfollowed);
+        }
+        // SAFETY: the entries get the new nodes below, and on a failure the contents are forgotten.
+        let node = unsafe { twin.replace_child(shared, contents, place, child) }.ok_or(unfollowed)?;
+        self.has_changed |= contents.read_child(recorder, &shared.calls, place, node)?;
+        for place in inside.start..=place {
+            self.missed_nodes.remove(&place);
+        }
+        if let Some(refusal) = contents.refusal {
+            self.refuse(shared, refusal);
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -162,12 +260,14 @@ impl Model {
     ) -> Result<(), Refusal> {
         // Without a twin the entries' nodes are not the library's, and cannot be set or read.
         self.twin.as_mut().map_err(|refusal| *refusal)?.is_stale = true;
-        let (contents, place) = self.find(node)?;
+        let call = Update::Parameters(node, parameters).call();
+        let (contents, place) = self.find(node, call)?;
         // SAFETY: the entry's node is the copy of `node`, and so has its type.
         unsafe { shared.calls.set_parameters(contents.entries[place].node, parameters, context.handle()) }
-            .ok_or(Refusal::UnfollowedUpdate)?;
+            .ok_or(Refusal::UnfollowedUpdate(call))?;
         let (has_changed, refusal) = (contents.read_again(recorder, &shared.calls, place)?, contents.refusal);
         self.has_changed |= has_changed;
+        self.missed_nodes.remove(&place);
         if let Some(refusal) = refusal {
             self.refuse(shared, refusal);
         }
@@ -175,7 +275,7 @@ impl Model {
     }
 
     fn set_enabled(&mut self, node: Node, is_enabled: bool) -> Result<(), Refusal> {
-        let (contents, place) = self.find(node)?;
+        let (contents, place) = self.find(node, UpdateCall::Enabled)?;
         if std::mem::replace(&mut contents.entries[place].is_enabled, is_enabled) != is_enabled {
             self.has_changed = true;
             if let Ok(twin) = &mut self.twin {

@@ -16,11 +16,23 @@ pub enum Refusal {
     NoMemory,
     NoTimestampKernel,
     CallFailed,
-    UnfollowedUpdate,
+    UnfollowedUpdate(UpdateCall),
     FailedUpdate,
     OverBudget,
     ConcurrentUse,
     OtherProfiler,
+}
+
+/// A call that changes an executable graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpdateCall {
+    Whole,
+    Kernel,
+    Copy,
+    Memset,
+    AnyNode,
+    ChildGraph,
+    Enabled,
 }
 
 impl Refusal {
@@ -41,7 +53,15 @@ impl Refusal {
             Self::NoMemory => "the GPU had too little free memory for a clone",
             Self::NoTimestampKernel => "the driver did not load kerntap's timestamp kernel, which is PTX",
             Self::CallFailed => "the driver refused a call that cloning it needs",
-            Self::UnfollowedUpdate => "it was updated in a way that a clone cannot follow",
+            Self::UnfollowedUpdate(call) => match call {
+                UpdateCall::Whole => "a clone cannot follow its update by cuGraphExecUpdate",
+                UpdateCall::Kernel => "a clone cannot follow its update by cuGraphExecKernelNodeSetParams",
+                UpdateCall::Copy => "a clone cannot follow its update by cuGraphExecMemcpyNodeSetParams",
+                UpdateCall::Memset => "a clone cannot follow its update by cuGraphExecMemsetNodeSetParams",
+                UpdateCall::AnyNode => "a clone cannot follow its update by cuGraphExecNodeSetParams",
+                UpdateCall::ChildGraph => "a clone cannot follow its update by cuGraphExecChildGraphNodeSetParams",
+                UpdateCall::Enabled => "a clone cannot follow its update by cuGraphNodeSetEnabled",
+            },
             Self::FailedUpdate => "an update of it failed",
             Self::OverBudget => "the program builds or updates graphs too often to follow them all",
             Self::ConcurrentUse => "another thread held it up for seconds",

@@ -6,7 +6,7 @@ use super::contents::Contents;
 use super::instrument::Instruments;
 use super::refusal::Refusal;
 use super::shared::{ContextKey, MAX_INSTANTIATED, Shared};
-use crate::cuda::{Graph, OwnExecutable};
+use crate::cuda::{Graph, Node, OwnExecutable};
 
 /// A clone is built only if this much GPU memory is free, and so much more for each timestamp.
 const SPARE_BYTES: u64 = 128 << 20;
@@ -72,6 +72,32 @@ impl Twin {
         }
         self.is_stale = false;
         Ok(())
+    }
+
+    /// Puts a copy of `child` in the place of a child graph node, and returns the new node. The driver makes the copy, so
+    /// it has all of the kernels' arguments and attributes. The timestamps are taken out, and the next
+    /// [`Twin::build`] restores them and all edges. After a failure the twin can only be destroyed.
+    ///
+    /// # Safety
+    /// The entry at `place` is a child graph node of this twin, and the nodes of it and inside it are not used again.
+    pub unsafe fn replace_child(
+        &mut self,
+        shared: &Shared,
+        contents: &Contents,
+        place: usize,
+        child: Graph,
+    ) -> Option<Node> {
+        let (calls, entry) = (&shared.calls, &contents.entries[place]);
+        self.destroy_clone(shared);
+        for node in self.instruments.take().iter().flat_map(|instruments| &instruments.nodes) {
+            // SAFETY: the timestamps are in the twin's graph, and their list has just been given up.
+            unsafe { calls.destroy_node(*node) }?;
+        }
+        let outer = entry.parent.map(|parent| contents.entries[parent as usize].node);
+        let node = calls.add_child(outer.map_or(Some(self.graph), |outer| calls.child(outer))?, child)?;
+        // SAFETY: the node is the twin's, and the caller gives it up.
+        unsafe { calls.destroy_node(entry.node) }?;
+        Some(node)
     }
 
     pub fn timestamp_count(&self) -> usize {

@@ -62,6 +62,28 @@ impl Thread {
     }
 }
 
+/// Tells a thread's change to other code, which may launch known kernels, from shapes that vary all the time.
+#[derive(Default)]
+pub struct Novelty {
+    /// The count of launches without a walk at the last new kind.
+    last: u32,
+    surprises: u32,
+}
+
+impl Novelty {
+    /// A new kind after this many known ones is a surprise. The number doubles with each, so that they stay few.
+    const FIRST_CALM: u64 = 512;
+
+    /// Notes a new kind of launch, and says whether it should start a burst.
+    #[cold]
+    pub fn is_surprise(&mut self, unwalked: u32) -> bool {
+        let calm = unwalked.checked_sub(std::mem::replace(&mut self.last, unwalked)).unwrap_or(unwalked);
+        let is_surprise = u64::from(calm) >= Self::FIRST_CALM << self.surprises;
+        self.surprises += u32::from(is_surprise);
+        is_surprise
+    }
+}
+
 /// What sample mode keeps for one thread.
 #[derive(Default)]
 pub struct SamplingState {
@@ -69,4 +91,5 @@ pub struct SamplingState {
     pub calls: CallKinds,
     /// Launches since this thread last walked its stack.
     pub unwalked: u32,
+    pub novelty: Novelty,
 }

@@ -82,7 +82,8 @@ pub unsafe fn around(
     if recorder.call_sites.has_python() {
         recorder.call_sites.last_call.call_ends(time);
         let has_rested = state.unwalked > 0;
-        let is_in_burst = sampling.bursts.walks(&mut state.unwalked, found.is_new_function);
+        let is_new = found.work.is_none() && (state.novelty.is_surprise(state.unwalked) || found.is_new_function);
+        let is_in_burst = sampling.bursts.walks(&mut state.unwalked, is_new);
         if is_in_burst && has_rested && found.work.is_some() {
             thread.stack_walk.burst_begins(time);
         }

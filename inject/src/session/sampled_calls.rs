@@ -1,7 +1,7 @@
 //! Passes copies, memsets, synchronizations, events and allocations to sample mode. In a trace, CUPTI records them.
 
 use super::state::Session;
-use crate::cuda::{CuResult, DriverCall};
+use crate::cuda::{CuResult, DriverCall, Request, resolve_stream};
 use crate::recorder::guard;
 
 /// Makes the real call, once.
@@ -35,11 +35,17 @@ unsafe fn sample(
     per_thread: bool,
     real: &dyn Fn() -> CuResult,
 ) -> CuResult {
-    let (Session { sampling, recorder, .. }, mut result) = (session, None);
+    let (Session { sampling, recorder, graphs, .. }, mut result) = (session, None);
     // SAFETY: the caller's promise.
     guard::enter(|thread| unsafe {
         let (request, real) = (call.request(arguments), &mut || *result.get_or_insert_with(real));
+        let transfer_stream = if let Request::Transfer(_, stream) = request { stream } else { None };
         sampling.around_call(recorder, thread, call, request, per_thread, real);
+        if recorder.captures.any()
+            && let (Some(stream), Some(0)) = (transfer_stream, result)
+        {
+            graphs.transfer_captured(recorder, thread, resolve_stream(stream, per_thread));
+        }
     });
     result.unwrap_or_else(real)
 }

@@ -37,6 +37,7 @@ CUgraphNode graph_append(CUgraph graph, struct CUgraphNode_st contents) {
     CUgraphNode node = malloc(sizeof *node);
     *node = contents;
     node->next = NULL;
+    node->owner = graph;
     node->work.graph = graph->id;
     node->work.graph_node = (uint64_t)graph->id << 32 | graph->length++;
     *(graph->last ? &graph->last->next : &graph->first) = node;
@@ -76,7 +77,7 @@ CUgraph graph_copy(CUgraph original) {
     for (CUgraphNode node = original->first; node; node = node->next) {
         CUgraphNode copy = copies[place_of(node)] = graph_append(graph, *node);
         copy->original = node;
-        if (node->child) copy->child = graph_copy(node->child);
+        if (node->child) copy->child = graph_copy(node->child), copy->child->is_child = true;
         announce_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED,
                       (CUpti_GraphData){.graph = graph, .originalGraph = original, .node = copy, .originalNode = node});
     }

@@ -12,6 +12,7 @@ struct CUgraph_st {
     uint32_t id;
     uint32_t lineage; // The id of the graph that it was first copied from, or its own.
     uint32_t length;
+    bool is_child;
     CUgraphNode first, last;
     Edge *edges;
     size_t edge_count;

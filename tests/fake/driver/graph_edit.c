@@ -41,6 +41,27 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuGraphDestroyNode(CUgraphNode node) {
+    MAY_FAIL();
+    if (!node->work.graph) fault("a node was destroyed twice");
+    CUgraph graph = node->owner;
+    for (size_t i = graph->edge_count; i--;)
+        if (graph->edges[i].from == node || graph->edges[i].to == node) graph->edges[i] = graph->edges[--graph->edge_count];
+    graph->last = NULL, graph->length = 0;
+    for (CUgraphNode *link = &graph->first; *link;) {
+        if (*link == node) {
+            *link = node->next;
+            continue;
+        }
+        graph->last = *link, link = &graph->last->next;
+        graph->last->work.graph_node = (uint64_t)graph->id << 32 | graph->length++;
+    }
+    if (node->child) destroy(node->child);
+    explicit_bzero(node, sizeof *node);
+    free(node);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphClone(CUgraph *clone, CUgraph graph) {
     MAY_FAIL();
     for (CUgraphNode node = graph->first; node; node = node->next)
@@ -53,6 +74,8 @@ CUresult cuGraphClone(CUgraph *clone, CUgraph graph) {
 CUresult cuGraphNodeFindInClone(CUgraphNode *node, CUgraphNode original, CUgraph clone) {
     MAY_FAIL();
     *node = graph_find_copy(clone, original, false);
+    // Nothing promises that the nodes of a child graph are found.
+    if (clone->is_child && getenv("FAKE_CUDA_HIDES_CHILD_NODES")) *node = NULL;
     return *node ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

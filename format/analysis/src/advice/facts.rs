@@ -54,6 +54,8 @@ pub struct Facts<'s, 'a> {
     pub wall_ns: f64,
     /// The unchanged replay: for the expected case, as recorded, and without the profiler's cost.
     baselines: [Vec<GroupTime>; 3],
+    /// For estimated times, the unchanged replay at each end of their errors.
+    error_bounds: Vec<(f64, Vec<GroupTime>)>,
     profiler: Profiler,
     /// Tracing has made the step much longer, so the expected case is that of the program without it.
     is_stretched: bool,
@@ -84,6 +86,8 @@ impl<'s, 'a> Facts<'s, 'a> {
         let is_stretched = has_loop && selection.step_summary().is_some_and(|step| step.unprofiled_wall_ns().is_some());
         let baselines =
             [expected.run(is_stretched.then_some(profiler)), unchanged.run(None), unchanged.run(Some(profiler))];
+        let signs = if process.is_sampled { &[-1.0, 1.0][..] } else { &[] };
+        let error_bounds = signs.iter().map(|sign| (*sign, unchanged.at_error_bound(*sign).run(None))).collect();
         let wall_ns = median(baselines[0].iter().map(GroupTime::step_ns)).filter(|ns| *ns > 0.0)?;
         let recorded_ns = median(baselines[1].iter().map(GroupTime::step_ns))?;
         Some(Self {
@@ -101,6 +105,7 @@ impl<'s, 'a> Facts<'s, 'a> {
             idle_share: median(baselines[0].iter().map(GroupTime::idle_share))?,
             wall_ns,
             baselines,
+            error_bounds,
             profiler,
             is_stretched,
             whole_ns: timeline.measured_ns * if is_stretched { wall_ns / recorded_ns } else { 1.0 },
@@ -108,7 +113,8 @@ impl<'s, 'a> Facts<'s, 'a> {
         })
     }
 
-    /// What an edit saves. It also has to hold for a program that runs without a profiler.
+    /// What an edit saves. It also has to hold for a program that runs without a profiler, and at both ends of
+    /// the errors of estimated times.
     pub fn saving(&self, edit: impl Fn(&mut Replay<'_, 'a>, Outlook)) -> Saving {
         let [expected, worst] = [Outlook::Expected, Outlook::Worst].map(|outlook| {
             let mut replay = starting_point(&self.timeline, self.has_loop, outlook);
@@ -123,10 +129,10 @@ impl<'s, 'a> Facts<'s, 'a> {
         if self.has_loop && !self.is_stretched && matches!(self.profiler, Profiler::Kerntap) {
             expected_ns = expected_ns.min(saved(unprofiled, expected.run(Some(self.profiler))));
         }
-        Saving {
-            expected_ns,
-            worst_ns: saved(recorded, worst.run(None)).min(saved(unprofiled, worst.run(Some(self.profiler)))),
-        }
+        let worst_ns = saved(recorded, worst.run(None)).min(saved(unprofiled, worst.run(Some(self.profiler))));
+        let at_bounds =
+            self.error_bounds.iter().map(|(sign, before)| saved(before, worst.at_error_bound(*sign).run(None)));
+        Saving { expected_ns, worst_ns: at_bounds.fold(worst_ns, f64::min) }
     }
 
     /// Whether the recording is good enough to promise a saving of this size.
@@ -139,9 +145,7 @@ impl<'s, 'a> Facts<'s, 'a> {
             true => !process.has_only_launches(),
             false => self.timeline.calls.iter().any(|call| call.own_ns > 0.0),
         };
-        let sampling_error = self.part.error_percent().unwrap_or(0.0) / 100.0;
         sees_host
-            && (!process.is_sampled || saving_ns > sampling_error * (1.0 - self.idle_share) * self.wall_ns)
             && (replayed_ns - measured_ns).abs() <= MAX_REPLAY_ERROR * measured_ns
             && concurrent_ns <= MAX_CONCURRENT_SHARE * measured_ns
             && (self.has_loop || saving_ns > MAX_START_UP_NS)

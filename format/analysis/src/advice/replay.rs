@@ -116,6 +116,15 @@ impl<'t, 'a> Replay<'t, 'a> {
         }
     }
 
+    /// The same with each estimated duration at the upper end of its error for a `sign` of 1, and at the lower for -1.
+    pub fn at_error_bound(&self, sign: f64) -> Self {
+        let mut replay = self.clone();
+        for (op, ns) in self.timeline.ops.iter().zip(&mut replay.op_ns) {
+            *ns *= (1.0 + sign * op.error).max(0.0);
+        }
+        replay
+    }
+
     pub fn run(&self, without: Option<Profiler>) -> Vec<GroupTime> {
         let timeline = self.timeline;
         let mut groups = vec![GroupTime::default(); timeline.steps.last().map_or(0, |step| step.group + 1)];

@@ -62,6 +62,8 @@ pub struct GpuOp<'a> {
     /// The least time from the previous operation's end, and from its launch, to its start.
     pub gap_ns: f64,
     pub latency_ns: f64,
+    /// The share by which its duration may be out, if that is an estimate.
+    pub error: f64,
     call: usize,
 }
 
@@ -156,7 +158,8 @@ fn gather_ops<'a>(
             let class = id.map(|id| profile.kernel(id).class);
             let kind = id.map(|id| *kinds.entry(id).or_insert_with(|| KernelKind::of(profile.kernel(id))));
             let (kind, [busy_ns, alone_ns, gap_ns, latency_ns]) = (kind.unwrap_or(KernelKind::Other), [0.0; 4]);
-            ops.push(GpuOp { work, class, kind, span, busy_ns, alone_ns, gap_ns, latency_ns, call });
+            let error = process.error_bars.get(op.work as usize).map_or(0.0, |error| error.width());
+            ops.push(GpuOp { work, class, kind, span, busy_ns, alone_ns, gap_ns, latency_ns, error, call });
         }
     }
     for index in 1..busy_before.len() {

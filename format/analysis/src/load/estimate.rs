@@ -5,6 +5,7 @@ use kerntap_trace::{Timing, is_communication_kernel};
 
 use super::limits::MAX_DURATION;
 use super::shared::Shared;
+use super::size_curve::SizeCurve;
 use crate::interner::Interner;
 use crate::profile::ErrorBars;
 use crate::{GpuOpKind, KernelId, LaunchDesc, Process};
@@ -31,6 +32,12 @@ const STARTING_BYTES: f64 = 100_000.0;
 /// a nanosecond for each byte.
 const SMALL_COPY_BYTES: u64 = 64 << 10;
 const SMALL_COPY_NS: u64 = 2000;
+/// The timing of a copy includes the hand-over between the GPU's engines, which a trace does not count, and which varies.
+const COPY_ERROR_NS: f64 = 6000.0;
+/// The timing of a copy from or to pageable memory includes some of its staging on the host, up to about this share.
+const STAGING_ERROR: f64 = 0.35;
+/// Staging goes on until the call returns. What is left of the copy then takes at most this long.
+const AFTER_STAGING_NS: u64 = 100_000;
 /// A batch is recorded as one copy for each pair of kinds of memory.
 const MAX_BATCH: usize = 32;
 
@@ -58,8 +65,10 @@ enum PoolKey {
     StepPosition(u32, PrecedingOps),
     After(u32, PrecedingOps),
     SameOp(u32),
-    Ungated(u32),
+    /// The gated timings of a kernel at any shape.
     Kernel(Option<KernelId>),
+    Ungated(u32),
+    UngatedKernel(Option<KernelId>),
 }
 
 /// The last GPU ops that a thread launched, which identify its position in the step.
@@ -77,7 +86,11 @@ impl PrecedingOps {
 struct Pool {
     times: Vec<u64>,
     durations: Vec<u64>,
+    /// The number of blocks in each timed launch.
+    sizes: Vec<u64>,
     delay_ns: u64,
+    /// Some timing had no gate although it was not of a kernel's first launch.
+    lacks_gates: bool,
     /// For the launches around each timing.
     smoothed: Vec<u64>,
     spread: f64,
@@ -88,6 +101,8 @@ struct Pool {
 #[derive(Default)]
 struct StepPosition {
     pool_key: Option<PoolKey>,
+    /// If it borrows from other shapes of its kernel: the duration, and the share by which that may be out.
+    by_size: Option<(u64, f64)>,
     nearest: usize,
     launches: u64,
     timed: u64,
@@ -100,6 +115,11 @@ fn size_class(mut job: GpuOpKind) -> (GpuOpKind, f64) {
     let own = std::mem::replace(bytes, bytes.checked_ilog2().map_or(0, |bits| 1 << bits));
     let scale = (own as f64 + STARTING_BYTES) / (*bytes as f64 + STARTING_BYTES);
     (job, scale)
+}
+
+fn blocks(job: GpuOpKind) -> u64 {
+    let GpuOpKind::Kernel { grid: Some(grid), .. } = job else { return 1 };
+    grid.into_iter().fold(1, |blocks: u64, size| blocks.saturating_mul(size.into()))
 }
 
 fn scaled(duration: u64, scale: f64) -> u64 {
@@ -155,10 +175,12 @@ pub fn estimate(
         earlier.iter().filter(|(work, timing)| timing.slack_ns <= LOADING_NS || work.kernel().is_none())
     {
         let (job, scale) = classify(work);
-        let own_key = if timing.slack_ns == 0 { PoolKey::SameOp(job) } else { PoolKey::Ungated(job) };
-        for pool_key in [own_key, PoolKey::Kernel(work.kernel())] {
+        let gated = [PoolKey::SameOp(job), PoolKey::Kernel(work.kernel())];
+        let ungated = [PoolKey::Ungated(job), PoolKey::UngatedKernel(work.kernel())];
+        for pool_key in if timing.slack_ns == 0 { gated } else { ungated } {
             let pool = pools.entry(pool_key).or_default();
             pool.times.push(0);
+            pool.sizes.push(blocks(work.job));
             pool.durations.push(scaled(measured_ns(work.job, timing, offset), 1.0 / scale));
             pool.delay_ns = pool.delay_ns.max(timing.slack_ns.min(MAX_DELAY_NS));
         }
@@ -166,6 +188,7 @@ pub fn estimate(
     let mut places: HashMap<(u32, PrecedingOps), StepPosition> = HashMap::default();
     let mut own = HashMap::default();
     let (mut seen, mut first_launches) = (HashSet::default(), HashSet::default());
+    let mut seen_on_stream = HashSet::default();
     let mut last_jobs: HashMap<_, PrecedingOps> = HashMap::default();
     for (index, op) in process.ops.iter().enumerate() {
         let Some(thread) = process.sampled_thread(op) else { continue };
@@ -174,6 +197,7 @@ pub fn estimate(
         let place = places.entry((op.work, previous)).or_default();
         place.launches += 1;
         let is_first = place.launches == 1 && kernel.is_some() && seen.insert(kernel);
+        let is_first_on_stream = place.launches == 1 && seen_on_stream.insert((kernel, thread, work.place));
         let returned = process.call(op).and_then(|call| process.call_span(call)).map_or(op.start, |call| call.end);
         let Some(&timing @ &Timing { elapsed_ns, slack_ns, .. }) = timings.get(&(thread, returned)) else { continue };
         if is_first && slack_ns > LOADING_NS.max(elapsed_ns / 4) {
@@ -188,10 +212,12 @@ pub fn estimate(
             PoolKey::SameOp(job),
             PoolKey::Kernel(kernel),
         ];
-        let ungated = [PoolKey::Ungated(job), PoolKey::Kernel(kernel)];
+        let ungated = [PoolKey::Ungated(job), PoolKey::UngatedKernel(kernel)];
         for pool_key in if slack_ns == 0 { &gated[..] } else { &ungated } {
             let pool = pools.entry(*pool_key).or_default();
             pool.times.push(op.start);
+            pool.sizes.push(blocks(work.job));
+            pool.lacks_gates |= slack_ns > 0 && !is_first_on_stream;
             pool.durations.push(scaled(duration, 1.0 / scale_of[op.work as usize]));
             pool.delay_ns = pool.delay_ns.max(if is_first { slack_ns } else { slack_ns.min(MAX_DELAY_NS) });
         }
@@ -202,17 +228,34 @@ pub fn estimate(
     }
 
     leave_out_interruptions(&mut pools, &job_of);
-    let mut agreeing = HashMap::default();
+    let (mut agreeing, mut curves) = (HashMap::default(), HashMap::default());
     for (&(work, previous), place) in &mut places {
         let (job, kernel) = (job_of[work as usize], process.works[work as usize].kernel());
         let (here, after) = (PoolKey::StepPosition(work, previous), PoolKey::After(job, previous));
         // A few timings of this exact position are noisier than many of similar positions, if those agree.
         let agree = || pools.get(&after).is_some_and(|pool| are_alike(&pool.durations));
         let is_thin = place.timed < ENOUGH_TIMINGS && *agreeing.entry(after).or_insert_with(agree);
-        let pool_keys = [here, after, PoolKey::SameOp(job), PoolKey::Ungated(job), PoolKey::Kernel(kernel)];
         // A copy has no kernel, and the times of other copies say nothing about it.
-        let is_usable = |pool_key: &PoolKey| *pool_key != PoolKey::Kernel(None) && pools.contains_key(pool_key);
-        place.pool_key = pool_keys.into_iter().skip(is_thin.into()).find(is_usable);
+        let mut by_size = |pool_key: PoolKey| {
+            let pool = pools.get(&pool_key).filter(|_| kernel.is_some())?;
+            let timings = pool.sizes.iter().copied().zip(pool.durations.iter().copied());
+            let curve = curves.entry(pool_key).or_insert_with(|| SizeCurve::new(timings));
+            let (duration, miss) = curve.at(blocks(process.works[work as usize].job));
+            let error = miss.map_or(OTHER_SHAPE_ERROR, |miss| miss.min(OTHER_SHAPE_ERROR));
+            Some((pool_key, Some((duration.clamp(MIN_DURATION_NS, MAX_DURATION), error))))
+        };
+        let own_shape = |pool_key: PoolKey| pools.contains_key(&pool_key).then_some((pool_key, None));
+        let gated = [here, after, PoolKey::SameOp(job)].into_iter().skip(is_thin.into()).find_map(own_shape);
+        let found = gated.or_else(|| match (own_shape(PoolKey::Ungated(job)), by_size(PoolKey::Kernel(kernel))) {
+            // Other shapes are preferred to a timing without a gate only if they are the more exact.
+            (Some((ungated, _)), other @ Some((_, Some((duration, error)))))
+                if error < OTHER_SHAPE_ERROR && error * (duration as f64) < pools[&ungated].delay_ns as f64 =>
+            {
+                other
+            }
+            (ungated, other) => ungated.or(other).or_else(|| by_size(PoolKey::UngatedKernel(kernel))),
+        });
+        (place.pool_key, place.by_size) = found.map_or((None, None), |(pool_key, by_size)| (Some(pool_key), by_size));
         if let Some(pool) = place.pool_key.and_then(|key| pools.get_mut(&key)) {
             pool.add_user();
         }
@@ -225,7 +268,15 @@ pub fn estimate(
         let work = op.work as usize;
         let previous = advance(last_jobs.entry(thread).or_default(), &process.works[work], job_of[work]);
         let duration = places.get_mut(&(op.work, previous)).and_then(|place| {
-            let near = scaled(pools[&place.pool_key?].near(op.start, &mut place.nearest), scale_of[work]);
+            let mut near = match place.by_size {
+                Some((duration, _)) => duration,
+                None => scaled(pools[&place.pool_key?].near(op.start, &mut place.nearest), scale_of[work]),
+            };
+            if process.works[work].job.is_pageable()
+                && let Some(call) = process.call(&op).and_then(|call| process.call_span(call))
+            {
+                near = near.min(call.duration().saturating_add(AFTER_STAGING_NS));
+            }
             let duration = own.get(&index).copied().or((!stands_alone[work]).then_some(near))?;
             place.total_ns = place.total_ns.saturating_add(duration);
             Some(duration)
@@ -243,7 +294,7 @@ pub fn estimate(
     add_error_bars(process, &places, &pools);
     // Copies that may block never have a gate, and are mostly long enough not to need one.
     let ungated = places.iter().filter(|((work, _), place)| {
-        matches!(place.pool_key, Some(PoolKey::Ungated(_)))
+        place.pool_key.is_some_and(|pool_key| pools[&pool_key].lacks_gates)
             && place.launches > 1
             && process.works[*work as usize].kernel().is_some()
     });
@@ -276,7 +327,9 @@ fn leave_out_interruptions(pools: &mut HashMap<PoolKey, Pool>, job_of: &[u32]) {
     }
     for pool in pools.values_mut() {
         let timings = std::mem::take(&mut pool.times).into_iter().zip(std::mem::take(&mut pool.durations));
-        (pool.times, pool.durations) = timings.filter(|timing| !interrupted.contains(timing)).unzip();
+        let timings = timings.zip(std::mem::take(&mut pool.sizes));
+        ((pool.times, pool.durations), pool.sizes) =
+            timings.filter(|(timing, _)| !interrupted.contains(timing)).unzip();
     }
     pools.retain(|_, pool| !pool.times.is_empty());
 }
@@ -290,19 +343,24 @@ fn add_error_bars(
     for (&(work, _), place) in places {
         let Some((pool_key, pool)) = place.pool_key.map(|pool_key| (pool_key, &pools[&pool_key])) else { continue };
         let (total, launches) = (place.total_ns as f64, place.launches as f64);
-        let capability = process.device_of(&process.works[work as usize]).and_then(|device| device.capability);
-        let each = OFFSET_ERROR_NS[usize::from(capability != Some(FITTED_ON))] + pool.delay_ns as f64;
+        let described = &process.works[work as usize];
+        let capability = process.device_of(described).and_then(|device| device.capability);
+        let is_copy = matches!(described.job, GpuOpKind::Copy { .. });
+        let each = if is_copy { COPY_ERROR_NS } else { OFFSET_ERROR_NS[usize::from(capability != Some(FITTED_ON))] };
+        // A delay only adds to a timing, so it cannot be more than all of it.
+        let delays = (launches * pool.delay_ns as f64).min(total);
         // The timings come ever more rarely, so the later half of them carries nearly all the weight.
         let timings = (pool.durations.len() as f64 / 2.0).max(1.0);
         let untimed = 1.0 - place.timed as f64 / launches;
         let (error, sum) = &mut sums[work as usize];
-        error.variance += (total * pool.spread).powi(2) / timings * untimed * f64::from(pool.users);
+        let spread = place.by_size.map_or(pool.spread, |(_, error)| error);
+        error.variance += (total * spread).powi(2) / timings * untimed * f64::from(pool.users);
         let borrowed = match pool_key {
-            PoolKey::Kernel(_) => OTHER_SHAPE_ERROR,
-            PoolKey::SameOp(_) | PoolKey::After(..) => pool.spread.min(OTHER_SHAPE_ERROR),
-            _ => 0.0,
+            PoolKey::StepPosition(..) | PoolKey::Ungated(_) => 0.0,
+            _ => spread.min(OTHER_SHAPE_ERROR),
         };
-        error.bias += launches * each + (ISOLATION_ERROR + borrowed) * total;
+        let staging = if described.job.is_pageable() { STAGING_ERROR } else { 0.0 };
+        error.bias += launches * each + delays + (ISOLATION_ERROR + borrowed + staging) * total;
         *sum += total;
     }
     process.error_bars.resize(sums.len(), ErrorBars::default());

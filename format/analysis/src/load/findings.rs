@@ -102,8 +102,9 @@ impl Health {
         notes.extend(trouble_notes.into_iter().flatten());
         if findings.ungated > 0 {
             let message = format!(
-                "{} launches were timed without a gate, and read up to 15 µs too long each: collectives, or all under \
-                 CUDA_LAUNCH_BLOCKING or on a driver without stream waits",
+                "{} launches were timed without a gate, and read up to 15 µs too long each: there is no gate for \
+                 collectives, after a launch that waited for the GPU, under CUDA_LAUNCH_BLOCKING, or on a driver without \
+                 stream waits",
                 findings.ungated
             );
             notes.push(Note::new(NoteId::Ungated, message));

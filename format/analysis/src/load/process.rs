@@ -27,7 +27,7 @@ use super::replays::{self, InGraph};
 use super::sampled_calls::SampledCalls;
 use super::shared::{Shared, UNKNOWN, readable};
 use super::simulate::simulate;
-use super::site_inference::SiteInference;
+use super::site_inference::{Inferred, LOOK_AHEAD, Launched, SiteInference, launches_since_pause};
 use super::slow_launches::FIRST_SAMPLED;
 use super::unclosed_ranges::Context;
 use super::{code_loading, gpu_times, liveness, unfinished, unlisted};
@@ -43,6 +43,8 @@ const SAMPLED_CALLS: [(TextId, &str); 2] =
 
 /// The rows of a batched copy have the same end, so hardly any call of another thread comes between them.
 const MAX_CALLS_IN_BATCH: usize = 16;
+/// A thread's neighboring launches are looked for among this many of all threads'.
+const MAX_INTERLEAVED: usize = 512;
 
 #[derive(Default)]
 pub struct ProcessLoader {
@@ -170,7 +172,11 @@ impl ProcessLoader {
             Record::Dropped(count) => self.dropped = self.dropped.saturating_add(count),
             Record::Calls(calls) => calls.into_iter().for_each(|call| self.add_call(call)),
             Record::Activities(rows) => rows.into_iter().for_each(|row| self.add_activity(row, shared)),
-            Record::Launches(rows) => rows.into_iter().for_each(|row| self.add_launch(row, shared)),
+            Record::Launches(rows) => {
+                for (index, row) in rows.iter().enumerate() {
+                    self.add_launch(*row, &rows[index + 1..], shared);
+                }
+            }
             Record::SamplesCalls(_) => self.process.has_sampled_calls = true,
             Record::SampledFunction(function) => {
                 let name = shared.name(readable(function.name.as_bytes()));
@@ -257,7 +263,7 @@ impl ProcessLoader {
     pub fn learn_site(&mut self, launch: &trace::Launch, shared: &mut Shared) {
         self.sampled_calls.learn_exemplars_before(launch.time, &mut self.call_sites);
         let work = self.work(launch.work, shared);
-        self.sampled_site(launch, work);
+        self.sampled_site(launch, work, &[]);
     }
 
     /// Takes the sampled calls that lie among the launches which [`Self::learn_site`] is about to get.
@@ -369,19 +375,43 @@ impl ProcessLoader {
         self.process.ops.push(GpuEvent { start: activity.start.0, duration, work, call: activity.correlation.0 });
     }
 
-    /// `work` is an index into `works`.
+    /// `work` is an index into `works`, and `later` has the rest of the launch's record.
     #[inline]
-    fn sampled_site(&mut self, &trace::Launch { thread, origin, .. }: &trace::Launch, work: u32) -> CallSite {
-        let kernel = self.works[work as usize].kernel().map_or(u32::MAX, |kernel| kernel.0);
-        let call_site = match self.call_sites.of_sampled(thread, origin) {
-            Some(call_site) => {
-                self.site_inference.learn(thread, kernel, call_site);
-                call_site
-            }
-            None => self.site_inference.infer(thread, kernel),
+    fn sampled_site(&mut self, launch: &trace::Launch, work: u32, later: &[trace::Launch]) -> Inferred {
+        let describe = |work: u32| {
+            let kernel = self.works[work as usize].kernel().map_or(u32::MAX, |kernel| kernel.0);
+            Launched { kernel, shape: work }
         };
-        self.sampled_calls.inference.saw_launch(thread, kernel, call_site);
-        call_site
+        let (&trace::Launch { thread, origin, .. }, launched) = (launch, describe(work));
+        let upcoming = || {
+            let own = later.iter().take(MAX_INTERLEAVED).filter(|next| next.thread == thread).take(LOOK_AHEAD);
+            own.map_while(|next| self.work_ids.get(&next.work).map(|work| describe(*work))).collect()
+        };
+        let inferred = match self.call_sites.of_sampled(thread, origin) {
+            Some(call_site) => {
+                self.site_inference.learn(thread, launched, call_site);
+                Inferred { call_site, earlier: Vec::new() }
+            }
+            None => self.site_inference.infer(thread, launched, upcoming),
+        };
+        self.sampled_calls.inference.saw_launch(thread, launched.kernel, inferred.call_site);
+        inferred
+    }
+
+    /// Gives the launches before `launch` the sites of [`Inferred::earlier`], back to where the thread changed its path.
+    #[cold]
+    fn correct_sites(&mut self, launch: &trace::Launch, sites: &[CallSite]) {
+        let (calls, is_launch) = (&mut self.process.calls, |name| SAMPLED_CALLS.iter().any(|(id, _)| *id == name));
+        let is_own = |index: &usize| {
+            let (name, thread, _) = self.callers[calls[*index].caller as usize];
+            thread == launch.thread && is_launch(name)
+        };
+        let own = Vec::from_iter((0..calls.len()).rev().take(MAX_INTERLEAVED).filter(is_own).take(sites.len() + 1));
+        let starts = Vec::from_iter([launch.time.0].into_iter().chain(own.iter().map(|index| calls[*index].start)));
+        for (index, site) in own.into_iter().zip(sites).take(launches_since_pause(&starts)) {
+            let (name, thread, _) = self.callers[calls[index].caller as usize];
+            calls[index].caller = self.callers.intern((name, thread, *site));
+        }
     }
 
     /// Adds the sampled calls that had returned by this time.
@@ -414,13 +444,16 @@ impl ProcessLoader {
         }
     }
 
-    fn add_launch(&mut self, launch: trace::Launch, shared: &mut Shared) {
+    fn add_launch(&mut self, launch: trace::Launch, later: &[trace::Launch], shared: &mut Shared) {
         let trace::Launch { thread, time: Nanos(start), .. } = launch;
         self.add_sampled_calls(launch.time, shared);
         let work = self.work(launch.work, shared);
         let is_graph = self.graphs.contains_key(&work);
         let (name, _) = SAMPLED_CALLS[usize::from(is_graph)];
-        let call_site = self.sampled_site(&launch, work);
+        let Inferred { call_site, earlier } = self.sampled_site(&launch, work, later);
+        if !earlier.is_empty() {
+            self.correct_sites(&launch, &earlier);
+        }
         let (caller, correlation) = (self.callers.intern((name, thread, call_site)), FIRST_SAMPLED | self.launches);
         self.sampled_calls.slow_launches.saw_launch(&launch, self.launches);
         self.launches = self.launches.wrapping_add(1);

@@ -98,7 +98,10 @@ impl SampledCalls {
         let own = if has_stack { sites.of_sampled(call.thread, call.origin) } else { None };
         match function.is_setup {
             true => own.unwrap_or_else(|| sites.of_site(call.origin.site)),
-            false => self.inference.resolve(call.thread, call.function, own),
+            false => {
+                let work = function.effect.has_work().then_some(call.target);
+                self.inference.resolve(call.thread, (call.function, work), own)
+            }
         }
     }
 

@@ -254,8 +254,20 @@ impl Simulation<'_> {
         }
     }
 
-    /// Moves the last operations as little as is needed for all to lie between `floor` and `limit`.
+    /// Moves the last operations as little as is needed for all to lie between `floor` and `limit`. If they do not fit,
+    /// their durations were overestimated, and all are scaled down alike.
     fn pull_earlier(&mut self, operations: &[Open], floor: u64, mut limit: u64) {
+        let total: u128 = operations.iter().map(|open| u128::from(self.span(open.index).duration())).sum();
+        let room = u128::from(limit.saturating_sub(floor));
+        if total > room {
+            let mut done = 0;
+            for open in operations {
+                let start = floor + (done * room / total) as u64;
+                done += u128::from(self.span(open.index).duration());
+                self.set_span(open.index, Span { start, end: floor + (done * room / total) as u64 });
+            }
+            return;
+        }
         for open in operations.iter().rev() {
             let span = self.span(open.index);
             if span.end <= limit {

@@ -1,12 +1,12 @@
 //! In a sampled recording only bursts of launches have a stack. This infers the call sites of the others.
 //!
 //! A loop makes the same launches again, so each launch without a stack is matched to an exemplar, a launch that had
-//! one. The next launch is expected to match the exemplar's successor. If its kernel differs, the longest matching history
-//! of kernels selects a new exemplar.
+//! one. The next launch is expected to match the exemplar's successor. If it does not, the launches before it and after
+//! it decide whether the thread is still at that place, is at another that is known, or runs code that had no stack.
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use kerntap_trace::ThreadId;
 
 use super::call_sites::CallSite;
@@ -17,11 +17,51 @@ const LENGTHS: [usize; 7] = [4096, 1024, 256, 64, 16, 4, 1];
 /// At this many exemplars the tables are cleared, which bounds their memory.
 const MAX_EXEMPLARS: usize = 1 << 18;
 const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+/// How many upcoming launches are compared when one is not the expected one.
+pub const LOOK_AHEAD: usize = 32;
+/// So many of them have to match for the thread to count as still at its place, with at most so many launches left out.
+const MIN_NEARBY_MATCHES: usize = 8;
+const MAX_LEFT_OUT: usize = 3;
+/// This many launches in a row may have other kernels, as the matmuls of one backward op do.
+const MAX_REPLACED: usize = 3;
+/// This many launches with the same kernels are taken to be the same code, whatever their shapes.
+const LONG_MATCH: usize = 32;
+/// After a shorter match, the launch and this many after it must have shapes that are known, or that are known to vary.
+const FAMILIAR_AHEAD: usize = 4;
+/// At most this many launches are corrected when a thread turns out to be on another path, and only back to a pause that
+/// is this many times as long as any other among them.
+const MAX_LEAD_UP: usize = 256;
+const CLEAR_PAUSE: u64 = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Launched {
+    pub kernel: u32,
+    /// The same for launches of one kernel with the same grid and block, on the same stream.
+    pub shape: u32,
+}
+
+#[derive(Default)]
+pub struct Inferred {
+    pub call_site: CallSite,
+    /// If the thread has turned out to be on another path: the sites that its last launches have there, the latest first.
+    pub earlier: Vec<CallSite>,
+}
+
+/// An exemplar that an unexpected launch may stand for.
+#[derive(Clone, Copy)]
+struct Match {
+    exemplar: u32,
+    /// How many launches up to it have the same kernels, and how many after it.
+    history: usize,
+    matches: usize,
+}
 
 /// A launch that had a stack.
 struct Exemplar {
-    kernel: u32,
+    launch: Launched,
     call_site: u32,
+    /// The launch before it on its thread, if that had a stack too.
+    previous: Option<u32>,
     /// The next launch of its thread, if that had a stack too.
     next: Option<u32>,
     /// An earlier exemplar that followed the same call sites: the same launch in the previous iteration.
@@ -34,6 +74,11 @@ struct ThreadHistory {
     sites: History,
     /// The exemplar of the thread's last launch, and whether that is the launch itself.
     last: Option<(u32, bool)>,
+    /// How many of its last launches have followed one path of exemplars, and how many have had no stack.
+    on_path: usize,
+    inferred: usize,
+    /// Its last launch got no call site.
+    is_lost: bool,
 }
 
 #[derive(Default)]
@@ -42,12 +87,16 @@ pub struct SiteInference {
     sites: Interner<CallSite>,
     by_kernels: HashMap<u64, u32>,
     by_sites: HashMap<u64, u32>,
+    shapes: HashSet<u32>,
+    /// The kernels that have been launched at a known place with another shape than its exemplar's.
+    varying: HashSet<u32>,
     threads: HashMap<ThreadId, ThreadHistory>,
 }
 
 impl SiteInference {
     /// Launches must come in the order in which each thread made them.
-    pub fn learn(&mut self, thread: ThreadId, kernel: u32, call_site: CallSite) {
+    pub fn learn(&mut self, thread: ThreadId, launch: Launched, call_site: CallSite) {
+        let Launched { kernel, shape } = launch;
         if self.exemplars.len() == MAX_EXEMPLARS {
             *self = Self::default();
         }
@@ -56,29 +105,162 @@ impl SiteInference {
         let call_site = self.sites.intern(CallSite { op: None, ..call_site });
         history.kernels.push(kernel);
         history.sites.push(call_site);
-        self.by_kernels.extend(history.kernels.keys().map(|key| (key, index)));
-        let twin = history.sites.keys().map(|key| self.by_sites.insert(key, index)).fold(None, Option::or);
-        if let Some((previous, true)) = history.last.replace((index, true)) {
+        self.by_kernels.extend(history.kernels.keys().map(|(_, key)| (key, index)));
+        let twin = history.sites.keys().map(|(_, key)| self.by_sites.insert(key, index)).fold(None, Option::or);
+        let previous = history.last.replace((index, true)).and_then(|(last, had_stack)| had_stack.then_some(last));
+        if let Some(previous) = previous {
             self.exemplars[previous as usize].next = Some(index);
         }
-        self.exemplars.push(Exemplar { kernel, call_site, next: None, twin });
+        (history.on_path, history.inferred, history.is_lost) = (LONG_MATCH, 0, false);
+        self.shapes.insert(shape);
+        self.exemplars.push(Exemplar { launch, call_site, previous, next: None, twin });
     }
 
-    pub fn infer(&mut self, thread: ThreadId, kernel: u32) -> CallSite {
+    /// `upcoming` gives the thread's next launches, as far as they are at hand.
+    #[inline]
+    pub fn infer(&mut self, thread: ThreadId, launch: Launched, upcoming: impl FnOnce() -> Vec<Launched>) -> Inferred {
         if self.exemplars.is_empty() {
-            return CallSite::default();
+            return Inferred::default();
         }
-        let (history, exemplars) = (self.threads.entry(thread).or_default(), &self.exemplars);
-        history.kernels.push(kernel);
-        let twins =
-            std::iter::successors(history.last.map(|(last, _)| last), |exemplar| exemplars[*exemplar as usize].twin);
-        let expected = twins.take(LENGTHS.len()).find_map(|exemplar| exemplars[exemplar as usize].next);
-        let found = (expected.filter(|exemplar| exemplars[*exemplar as usize].kernel == kernel))
-            .or_else(|| history.kernels.keys().find_map(|key| self.by_kernels.get(&key).copied()));
-        history.last = found.or(expected).map(|exemplar| (exemplar, false));
-        let call_site = found.map(|exemplar| exemplars[exemplar as usize].call_site);
+        let history = self.threads.entry(thread).or_default();
+        history.kernels.push(launch.kernel);
+        history.inferred += 1;
+        let expected = history.last.and_then(|(last, _)| successor(&self.exemplars, last));
+        if let Some(index) = expected
+            && let Exemplar { launch: known, call_site, .. } = self.exemplars[index as usize]
+            && known.kernel == launch.kernel
+            && (history.on_path >= LONG_MATCH || known == launch && !history.is_lost)
+        {
+            if known != launch {
+                self.varying.insert(launch.kernel);
+            }
+            (history.last, history.on_path) = (Some((index, false)), history.on_path + 1);
+            history.sites.push(call_site);
+            return Inferred { call_site: self.sites[call_site as usize], earlier: Vec::new() };
+        }
+        self.infer_unexpected(thread, launch, expected, &upcoming())
+    }
+
+    #[cold]
+    fn infer_unexpected(
+        &mut self,
+        thread: ThreadId,
+        launch: Launched,
+        expected: Option<u32>,
+        ahead: &[Launched],
+    ) -> Inferred {
+        let history = &self.threads[&thread];
+        let site_of = |index: u32| self.exemplars[index as usize].call_site;
+        let elsewhere = self.best_by_history(history, launch, expected, ahead);
+        // Equal blocks run the same code, so a better match in another block does not show that the thread is there.
+        let code = |index: u32| {
+            let CallSite { stack, line, .. } = self.sites[site_of(index) as usize];
+            (stack, line)
+        };
+        let nearby = self.best_nearby(history, launch, expected, ahead).filter(|nearby| {
+            elsewhere.is_some_and(|other| code(other.exemplar) == code(nearby.exemplar))
+                || nearby.matches >= MIN_NEARBY_MATCHES.max(elsewhere.map_or(0, |other| other.matches))
+        });
+
+        let (mut earlier, mut on_path) = (Vec::new(), history.on_path);
+        let call_site = match (nearby, elsewhere) {
+            (Some(nearby), _) => Some(site_of(nearby.exemplar)),
+            (None, Some(other)) => {
+                // Other code may launch the same kernels. A shape that no stack was seen with is a sign of that.
+                let is_familiar =
+                    |one: &Launched| self.shapes.contains(&one.shape) || self.varying.contains(&one.kernel);
+                let is_same_code = other.history + other.matches >= LONG_MATCH
+                    || is_familiar(&launch) && ahead.iter().take(FAMILIAR_AHEAD).all(is_familiar);
+                let has_jumped = Some(other.exemplar) != expected;
+                on_path = if has_jumped { other.history } else { on_path + 1 };
+                if is_same_code && has_jumped {
+                    earlier = self.lead_up(history, other.exemplar);
+                }
+                is_same_code.then(|| site_of(other.exemplar))
+            }
+            (None, None) => None,
+        };
+        let history = self.threads.entry(thread).or_default();
+        history.last = nearby.or(elsewhere).map(|found| found.exemplar).or(expected).map(|index| (index, false));
+        (history.on_path, history.is_lost) = (on_path, call_site.is_none());
         history.sites.push(call_site.unwrap_or(u32::MAX));
-        call_site.map_or_else(CallSite::default, |call_site| self.sites[call_site as usize])
+        Inferred { call_site: call_site.map_or_else(CallSite::default, |site| self.sites[site as usize]), earlier }
+    }
+
+    /// A library picks its kernels by the size of their input. So the launch may replace the expected one, be an extra
+    /// one of the last call site, or come after a few that were left out.
+    fn best_nearby(
+        &self,
+        history: &ThreadHistory,
+        launch: Launched,
+        expected: Option<u32>,
+        ahead: &[Launched],
+    ) -> Option<Match> {
+        let (last, _) = history.last.filter(|_| history.on_path >= LONG_MATCH)?;
+        let later = std::iter::successors(expected, |index| successor(&self.exemplars, *index)).skip(1);
+        let later =
+            later.take(MAX_LEFT_OUT).filter(|index| self.exemplars[*index as usize].launch.kernel == launch.kernel);
+        let candidates = expected.into_iter().chain([last]).chain(later);
+        best(candidates.map(|index| self.look_ahead(index, 0, ahead)))
+    }
+
+    fn best_by_history(
+        &self,
+        history: &ThreadHistory,
+        launch: Launched,
+        expected: Option<u32>,
+        ahead: &[Launched],
+    ) -> Option<Match> {
+        let expected = expected.filter(|index| self.exemplars[*index as usize].launch.kernel == launch.kernel);
+        let found = history.kernels.keys().filter_map(|(length, key)| Some((*self.by_kernels.get(&key)?, length)));
+        let candidates = expected.map(|index| (index, history.on_path)).into_iter().chain(found);
+        best(candidates.map(|(index, length)| self.look_ahead(index, length, ahead)))
+    }
+
+    /// Counts the upcoming kernels that follow the exemplar too, up to the first few in a row that do not.
+    fn look_ahead(&self, exemplar: u32, history: usize, ahead: &[Launched]) -> Match {
+        let path = std::iter::successors(Some(exemplar), |index| successor(&self.exemplars, *index)).skip(1);
+        let (mut matches, mut misses) = (0, 0);
+        for (next, index) in ahead.iter().zip(path) {
+            let is_match = self.exemplars[index as usize].launch.kernel == next.kernel;
+            (matches, misses) = if is_match { (matches + 1, 0) } else { (matches, misses + 1) };
+            if misses > MAX_REPLACED {
+                break;
+            }
+        }
+        Match { exemplar, history, matches }
+    }
+
+    /// The call sites before the exemplar, nearest first, for as long as the thread's last inferred launches had their kernels.
+    fn lead_up(&self, history: &ThreadHistory, exemplar: u32) -> Vec<CallSite> {
+        let previous = |exemplar: &Exemplar| Some(&self.exemplars[exemplar.previous? as usize]);
+        let before = std::iter::successors(previous(&self.exemplars[exemplar as usize]), |exemplar| previous(exemplar));
+        let before = (1..history.inferred.min(MAX_LEAD_UP)).zip(before);
+        let alike = before.take_while(|(distance, exemplar)| history.kernels.had(exemplar.launch.kernel, *distance));
+        alike.map(|(_, exemplar)| self.sites[exemplar.call_site as usize]).collect()
+    }
+}
+
+#[inline]
+fn successor(exemplars: &[Exemplar], exemplar: u32) -> Option<u32> {
+    let twins = std::iter::successors(Some(exemplar), |exemplar| exemplars[*exemplar as usize].twin);
+    twins.take(LENGTHS.len()).find_map(|exemplar| exemplars[exemplar as usize].next)
+}
+
+/// The first of those with the most matches.
+fn best(candidates: impl Iterator<Item = Match>) -> Option<Match> {
+    candidates.min_by_key(|found| std::cmp::Reverse(found.matches))
+}
+
+/// How many launches a thread has already made on the path that it has turned out to be on. Two paths may share kernels,
+/// as training and validation share their first convolution, and the host pauses where it changes from one to the other.
+/// `starts` has the start of the latest launch, and then of those before it.
+pub fn launches_since_pause(starts: &[u64]) -> usize {
+    let mut pauses = Vec::from_iter(starts.windows(2).map(|pair| pair[0].saturating_sub(pair[1])).zip(0..));
+    pauses.sort_unstable();
+    match pauses[..] {
+        [.., (second, _), (longest, count)] if longest / CLEAR_PAUSE > second => count,
+        _ => 0,
     }
 }
 
@@ -98,16 +280,27 @@ impl History {
             self.prefixes.pop_front();
         }
         let last = self.prefixes.back().copied().unwrap_or(0);
-        let scrambled = (u64::from(value) + 1).wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(29);
-        self.prefixes.push_back(last.wrapping_mul(BASE).wrapping_add(scrambled));
+        self.prefixes.push_back(Self::extend(last, value));
     }
 
-    /// The longest first.
-    fn keys(&self) -> impl Iterator<Item = u64> {
+    #[inline]
+    fn extend(prefix: u64, value: u32) -> u64 {
+        let scrambled = (u64::from(value) + 1).wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(29);
+        prefix.wrapping_mul(BASE).wrapping_add(scrambled)
+    }
+
+    /// Whether this was the value so many before the last.
+    fn had(&self, value: u32, distance: usize) -> bool {
+        let before = self.prefixes.len().checked_sub(distance + 2);
+        before.is_some_and(|before| Self::extend(self.prefixes[before], value) == self.prefixes[before + 1])
+    }
+
+    /// Each with its length, the longest first.
+    fn keys(&self) -> impl Iterator<Item = (usize, u64)> {
         let last = self.prefixes.len() - 1;
         LENGTHS.into_iter().filter(move |length| *length <= last).map(move |length| {
             let before = self.prefixes[last - length].wrapping_mul(BASE.wrapping_pow(length as u32));
-            self.prefixes[last].wrapping_sub(before) ^ length as u64
+            (length, self.prefixes[last].wrapping_sub(before) ^ length as u64)
         })
     }
 }
@@ -116,20 +309,42 @@ impl History {
 mod tests {
     use super::*;
     use crate::LineId;
+    use crate::load::call_sites::Owner;
+
+    const THREAD: ThreadId = ThreadId(1);
+
+    fn at(line: u32) -> CallSite {
+        CallSite { line: Some(LineId(line)), ..CallSite::default() }
+    }
+
+    fn plain(kernel: u32) -> Launched {
+        Launched { kernel, shape: kernel }
+    }
+
+    fn infer_all(inference: &mut SiteInference, launches: &[Launched]) -> Vec<Inferred> {
+        let ahead = |index: usize| launches[index + 1..].iter().take(LOOK_AHEAD).copied().collect();
+        (0..launches.len()).map(|index| inference.infer(THREAD, launches[index], || ahead(index))).collect()
+    }
+
+    fn having_learnt(launches: impl Iterator<Item = (u32, CallSite)>) -> SiteInference {
+        let mut inference = SiteInference::default();
+        for (kernel, call_site) in launches {
+            inference.learn(THREAD, plain(kernel), call_site);
+        }
+        inference
+    }
 
     /// Learns so many launches of a loop of (kernel, line), and counts how many of the next turns' get a wrong line.
     fn mistakes(turn: &[(u32, u32)], learnt: usize, interruption: &[u32]) -> usize {
-        let (mut site_inference, thread) = (SiteInference::default(), ThreadId(1));
         let mut launches = turn.iter().cycle();
-        for (kernel, line) in launches.by_ref().take(learnt) {
-            site_inference.learn(thread, *kernel, CallSite { line: Some(LineId(*line)), ..CallSite::default() });
-        }
-        for kernel in interruption {
-            site_inference.infer(thread, *kernel);
-        }
-        launches
-            .take(20 * turn.len())
-            .filter(|(kernel, line)| site_inference.infer(thread, *kernel).line != Some(LineId(*line)))
+        let mut inference = having_learnt(launches.by_ref().take(learnt).map(|(kernel, line)| (*kernel, at(*line))));
+        let rest = Vec::from_iter(launches.take(20 * turn.len()));
+        let kernels = interruption.iter().chain(rest.iter().map(|(kernel, _)| kernel));
+        let inferred = infer_all(&mut inference, &Vec::from_iter(kernels.map(|kernel| plain(*kernel))));
+        inferred[interruption.len()..]
+            .iter()
+            .zip(rest)
+            .filter(|(found, (_, line))| found.call_site != at(*line))
             .count()
     }
 
@@ -146,5 +361,42 @@ mod tests {
     #[test]
     fn one_kernel_for_every_layer_is_still_told_apart() {
         assert_eq!(mistakes(&[(0, 1), (0, 2), (0, 2), (0, 3), (0, 4)], 2048, &[]), 0);
+    }
+
+    #[test]
+    fn an_expert_that_gets_the_matmul_of_another_keeps_its_layer() {
+        let step = |matmul: &dyn Fn(u32) -> u32| {
+            let expert = |expert: u32| {
+                let owner = Owner::Module(kerntap_trace::LayerId(expert));
+                [1, 2, matmul(expert), 3, 4].map(|kernel| (kernel, CallSite { owner, ..at(7) }))
+            };
+            Vec::from_iter([(0, at(1))].into_iter().chain((0..16).flat_map(expert)))
+        };
+        let (learnt, shuffled) = (step(&|expert| 100 + expert), step(&|expert| 100 + (expert * 7 + 3) % 16));
+        let mut inference = having_learnt(learnt.repeat(3).into_iter());
+        let launches = Vec::from_iter(shuffled.repeat(3).into_iter().map(|(kernel, _)| plain(kernel)));
+        let inferred = infer_all(&mut inference, &launches);
+        assert!(inferred.iter().zip(shuffled.repeat(2)).all(|(found, (_, site))| found.call_site == site));
+    }
+
+    #[test]
+    fn known_kernels_in_a_new_order_with_new_shapes_have_no_site() {
+        let mut inference = having_learnt((0..200).map(|index| (index % 20, at(index % 20))));
+        let other_model = [5, 6, 7, 12, 5, 6, 7, 12, 3].map(|kernel| Launched { kernel, shape: 100 + kernel });
+        let launches = Vec::from_iter(other_model.into_iter().chain((0..20).map(plain)));
+        let lines =
+            infer_all(&mut inference, &launches).into_iter().map(|found| found.call_site.line.map(|line| line.0));
+        assert_eq!(Vec::from_iter(lines), Vec::from_iter([None; 9].into_iter().chain((0..20).map(Some))));
+    }
+
+    #[test]
+    fn the_shared_start_of_another_path_is_corrected_back_to_the_pause() {
+        let path = |line: u32| [1, 2, 3].into_iter().chain(line..line + 12).map(move |kernel| (kernel, at(line)));
+        let mut inference = having_learnt([100, 100, 200, 200, 200].into_iter().flat_map(path));
+        let launches = Vec::from_iter([200, 100, 100].into_iter().flat_map(path).map(|(kernel, _)| plain(kernel)));
+        let inferred = infer_all(&mut inference, &launches);
+        assert_eq!((inferred[17].call_site, &inferred[18].earlier[..]), (at(200), &[at(100); 3][..]));
+        assert_eq!(launches_since_pause(&[9030, 9020, 9010, 9000, 50]), 3);
+        assert_eq!(launches_since_pause(&[9030, 9020, 9010, 9000, 8985]), 0);
     }
 }

@@ -58,7 +58,7 @@ impl Tally {
     /// For an estimate, how far the total may be out: two standard errors, and the errors that do not average out.
     pub fn error_percent(&self) -> Option<f64> {
         let error = self.error.filter(|_| self.total > 0)?;
-        Some(100.0 * (2.0 * error.variance.sqrt() + error.bias) / self.total as f64)
+        Some(100.0 * error.width() / self.total as f64)
     }
 
     /// Of those that were timed.
@@ -98,6 +98,11 @@ pub(crate) struct ErrorBars {
 }
 
 impl ErrorBars {
+    /// Two standard errors, and the bias.
+    pub fn width(self) -> f64 {
+        2.0 * self.variance.sqrt() + self.bias
+    }
+
     pub fn scaled(self, factor: f64) -> Self {
         Self { variance: self.variance * factor * factor, bias: self.bias * factor }
     }

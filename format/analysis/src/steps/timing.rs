@@ -29,6 +29,7 @@ impl Steps {
             *end = ended.max(*end);
         }
         self.mark_untimed(process, &ends);
+        self.order_overtaken(process, &mut ends);
         for index in 0..self.len() {
             let previous = index.checked_sub(1).map(|index| ends[index]);
             let launched = process.calls.get(self.calls(index).start).map_or(0, |call| call.start);
@@ -42,6 +43,20 @@ impl Steps {
             ends[index] = ends[index].max(start.or(previous).unwrap_or(0));
         }
         self.ends = ends;
+    }
+
+    /// The steps of several threads overtake each other on the GPU, and one that is held up would leave no time to the
+    /// many that pass it. So there, the nth step ends when n steps have ended.
+    fn order_overtaken(&self, process: &Process, ends: &mut [u64]) {
+        let thread = |step: usize| process.calls.get(self.calls(step).start).map(|call| process.caller(call).thread);
+        if ends.is_sorted() || (1..self.len()).all(|step| thread(step) == thread(0)) {
+            return;
+        }
+        let mut sorted = Vec::from_iter(ends.iter().copied().filter(|end| *end > 0));
+        sorted.sort_unstable();
+        for (end, sorted) in ends.iter_mut().filter(|end| **end > 0).zip(sorted) {
+            *end = sorted;
+        }
     }
 
     /// `ends` has 0 for a step in which nothing is timed.

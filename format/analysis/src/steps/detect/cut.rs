@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::candidates::Candidate;
 use super::tokens::Sequence;
 use crate::profile::StackId;
-use crate::{Process, Profile};
+use crate::{LineId, Process, Profile};
 
 /// One end of an iteration: a token that occurs once between the anchor and that end, and what lies beyond it.
 #[derive(Clone, Copy)]
@@ -111,12 +111,39 @@ fn seam_by_lines(profile: &Profile, process: &Process, usual: &[(u32, u32)]) -> 
     let stacks = callers().filter(|(_, caller)| caller.thread == thread);
     let stacks: Vec<(usize, StackId)> = stacks.filter_map(|(place, caller)| Some((place, caller.stack?))).collect();
 
-    // Each distinct stack, outermost frame first. The loop is in the first frame in which they differ.
     let distinct: HashSet<StackId> = stacks.iter().map(|(_, stack)| *stack).collect();
     let outermost_first = |stack: StackId| (stack, Vec::from_iter(profile.frames(stack)).into_iter().rev().collect());
-    let frames: HashMap<StackId, Vec<_>> = distinct.into_iter().map(outermost_first).collect();
+    let frames: Frames = distinct.into_iter().map(outermost_first).collect();
+    let rejoined = if process.is_sampled { from_rejoining(&frames, stacks.first()?.1) } else { None };
+    let place = (rejoined.and_then(|frames| furthest_fall(profile, &stacks, &frames)))
+        .or_else(|| furthest_fall(profile, &stacks, &frames))?;
+    Some(if place == 0 { usual.len() } else { place })
+}
+
+/// The lines of each stack, the outermost first.
+type Frames = HashMap<StackId, Vec<LineId>>;
+
+fn first_difference(frames: &Frames, first: &[LineId]) -> Option<usize> {
+    (0..first.len()).find(|depth| frames.values().any(|other| other.get(*depth) != first.get(*depth)))
+}
+
+/// An inferred stack may be from a time when the loop was called from elsewhere, such as a check before training. Such
+/// stacks part, and meet again at the line that runs the loop's body. This gives each from that line on.
+fn from_rejoining(frames: &Frames, first: StackId) -> Option<Frames> {
+    let (first, depth) = (&frames[&first], first_difference(frames, &frames[&first])?);
+    let from_line = |line: &LineId| {
+        let rest = |lines: &[LineId]| {
+            Some(lines[lines.iter().skip(depth).position(|other| other == line)? + depth..].to_vec())
+        };
+        frames.iter().map(|(stack, lines)| Some((*stack, rest(lines)?))).collect()
+    };
+    first[depth..].iter().find_map(from_line)
+}
+
+/// The place in the interval before which the line number falls furthest, in the first frame in which the stacks differ.
+fn furthest_fall(profile: &Profile, stacks: &[(usize, StackId)], frames: &Frames) -> Option<usize> {
     let first = &frames[&stacks.first()?.1];
-    let depth = (0..first.len()).find(|depth| frames.values().any(|other| other.get(*depth) != first.get(*depth)))?;
+    let depth = first_difference(frames, first)?;
     let function = profile.line(first[depth]);
     let number = |(place, stack): &(usize, StackId)| {
         let line = profile.line(*frames[stack].get(depth)?);
@@ -128,7 +155,7 @@ fn seam_by_lines(profile: &Profile, process: &Process, usual: &[(u32, u32)]) -> 
     let falls = falls.map(|((_, before), (place, after))| (before.saturating_sub(*after), *place));
     let (furthest, place) = falls.clone().max()?;
     let is_clear = furthest > 0 && falls.filter(|(fall, _)| *fall == furthest).count() == 1;
-    is_clear.then_some(if place == 0 { usual.len() } else { place })
+    is_clear.then_some(place)
 }
 
 /// No iteration lies before the first, so the body's tokens just before the first anchor are those that lead up to it.

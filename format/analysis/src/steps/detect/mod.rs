@@ -47,9 +47,13 @@ pub fn detect(profile: &Profile, process: &Process) -> Vec<Loop> {
     let mut sequence = Sequence::new(profile, process, &Marker::default());
     let mut left = extents(&sequence);
     let run = Run::new(&sequence, &left);
+    // In a sampled recording, a launch of a Python thread has no stack if its place in the program could not be inferred.
+    let with_stacks = sequence.tokens.iter().filter(|token| process.is_sampled && token.call.is_some());
+    let python_threads: HashSet<_> = with_stacks.map(|token| token.thread).collect();
+    let has_place = |token: &tokens::Token| token.call.is_some() || !python_threads.contains(&token.thread);
     let mut found = Vec::new();
     while found.len() < MAX_LOOPS && run.has_more(&sequence, &left) {
-        let may_anchor = |token: &tokens::Token, count| count >= MIN_ITERATIONS && !token.is_tuning;
+        let may_anchor = |token: &tokens::Token, count| count >= MIN_ITERATIONS && !token.is_tuning && has_place(token);
         let chooser = Chooser { run: &run, sequence: &sequence, extents: &left };
         let Some(one) = chooser.choose(candidates(process, &sequence, &left, may_anchor)) else { break };
         let mut steps = cut::cut(profile, process, &sequence, &one);
