@@ -1,6 +1,7 @@
 """In sample mode, an instrumented clone replaces some replays of a graph without changing what the program computes."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable
 
@@ -8,7 +9,7 @@ import pytest
 from gpu_harness import Lab, Trace, python_program, require, require_same_counts
 
 SAMPLE = ("--mode", "sample")
-CASES = ["branches", "child", "captured", "streams"]
+CASES = ["branches", "child", "child-updates", "captured", "streams"]
 
 
 @pytest.mark.parametrize("cases", [*([case] for case in CASES), CASES], ids=[*CASES, "threads"])
@@ -23,9 +24,27 @@ def test_results_are_equal_to_the_bit(lab: Lab, figure: Callable[[str], None], c
     require(run.stdout == bare.stdout, f"printed {run.stdout!r} under kerntap, but {bare.stdout!r} bare")
     trace.require_whole("sample")
     ran = json.loads(bare.stdout.splitlines()[1])
-    require_same_counts({name: calls for name, calls in trace.calls.items() if not name.startswith("(graph")}, ran)
+    counted = {name: calls for name, calls in trace.calls.items() if not name.startswith("(graph")}
+    notes = [note["message"] for note in trace.health["notes"] if note["id"] == "graphs-whole"]
+    require(not any("cannot follow" in note for note in notes), f"an update was not followed: {notes}")
+    # The replays whose kernels are not seen, as the budget for updates ran out.
+    unseen = sum(
+        int(found[1].replace(",", ""))
+        for note in notes
+        if "too often" in note and "not seen apart" in note and (found := re.search(r"in ([\d,]+) replay", note))
+    )
+    missing = {name: ran[name] - counted.get(name, 0) for name in ran}
+    if unseen:
+        # Each replay runs three to six kernels, and `finish` once or twice.
+        adds_up = 3 * unseen <= sum(missing.values()) <= 6 * unseen and unseen <= missing["finish"] <= 2 * unseen
+        require(adds_up and min(missing.values()) >= 0, f"{unseen} replays do not account for {missing}: {notes}")
+    else:
+        require_same_counts(counted, ran)
     # Only a clone can give a kernel its time.
-    require(whole <= 500 * len(cases) and all(times[name] for name in ran), f"too few clones ran: {trace.health}")
+    require(
+        unseen <= whole <= unseen + 500 * len(cases) and all(times[name] for name in ran),
+        f"too few clones ran: {trace.health}",
+    )
 
 
 def test_a_pytorch_graph_has_the_layers_and_lines_of_a_trace(lab: Lab) -> None:

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdint.h>
+#include <string.h>
 
 uint64_t fakeGraphDigest(void), fakeGraphOverlaps(void), fakeInstrumentedReplays(void);
 long fakeLiveGraphs(void);
@@ -88,7 +89,7 @@ static void extend(const char *name, CUgraph graph, CUgraphNode nodes[4]) {
         CUgraphNode joined[] = {add(graph, other, 20000, &nodes[0], 1), add(graph, other, 20000, NULL, 0), nodes[2]};
         add(graph, first, 10000, joined, 3);
     }
-    if (is(name, "child") || is(name, "child-update") || is(name, "child-node")) {
+    if (strncmp(name, "child", 5) == 0) {
         CUgraph child = chain(other, unused);
         add(child, second, 20000, NULL, 0);
         OK(cuGraphAddChildGraphNode(&nodes[3], graph, &nodes[1], 1, child));
@@ -135,7 +136,14 @@ static void change(const char *name, int round, CUgraphExec executable, CUgraph 
         extend("branches", new, new_nodes);
         update(executable, new, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
     }
-    if (is(name, "child-update")) {
+    if (is(name, "child-disabled")) {
+        OK(cuGraphChildGraphNodeGetGraph(nodes[3], &graph));
+        OK(cuGraphGetNodes(graph, new_nodes, &(size_t){4}));
+        OK(cuGraphNodeSetEnabled(executable, new_nodes[1], 0));
+    }
+    // As XLA does, this sets the graph's own kernels too.
+    if (is(name, "child-update")) OK(cuGraphExecKernelNodeSetParams(executable, nodes[2], &KERNEL(third, 30001 + round)));
+    if (is(name, "child-update") || is(name, "child-disabled")) {
         CUgraph child = chain(middle, new_nodes);
         add(child, third, 30000, NULL, 0);
         OK(cuGraphExecChildGraphNodeSetParams(executable, nodes[3], child));

@@ -147,6 +147,29 @@ def test_calls_outside_a_burst_get_their_lines(kerntap, write_program):
     assert [times[line] for line in lines] == [pytest.approx(3000 * 100, rel=0.2)] * 3
 
 
+def test_a_second_model_with_known_kernels_is_not_taken_for_the_first(both, write_program):
+    source = """
+        class UNet(nn.Module):
+            def forward(self):
+                for _ in range(10):
+                    gpu.launch("convolution", 1000), gpu.launch("norm", 1000), gpu.launch("add", 1000)
+
+        class Decoder(nn.Module):
+            def forward(self):
+                gpu.launch("norm", 500_000), gpu.launch("convolution", 500_000), gpu.launch("convolution", 500_000)
+
+        unet, decoder = UNet(), Decoder()
+        for image in range(4):
+            for step in range(100):
+                unet()
+            decoder()
+            gpu.sync()
+    """
+    traced, sampled = both(write_program(source))
+    kernels = [{row["model"]: row["kernels"] for row in trace.rows("layers")} for trace in (traced, sampled)]
+    assert kernels[1] == kernels[0] == {"UNet": 12_000, "Decoder": 12}
+
+
 def test_host_time_in_a_synchronization_is_named(kerntap, write_program):
     source = "for _ in range(10):\n    gpu.launch('kernel', 10 * MS)\n    gpu.sync()  # wait"
     document = kerntap.record(write_program(source), *SAMPLE).view("host")

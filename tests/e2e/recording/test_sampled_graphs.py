@@ -83,10 +83,53 @@ def test_copies_and_memsets_are_listed(kerntap):
     assert sampled["(copies)"] == 50 * 8000
 
 
+@pytest.mark.parametrize("flags", [[], ["--profile-from-start", "off"]], ids=["all", "captured-before-the-window"])
+def test_captured_copies_and_memsets_have_their_own_layers_and_lines(kerntap, write_program, flags):
+    command = write_program("""
+        class Clear(nn.Module):
+            def forward(self):
+                gpu.memset(3000, stream=1)
+                gpu.launch("node", stream=1)
+
+        with gpu.capture() as graph:
+            gpu.copy(gpu.DEVICE_TO_DEVICE, 5000, stream=1)
+            Clear()()
+        gpu.profiler_start()
+        for _ in range(20):
+            gpu.replay(graph), gpu.sync()
+    """)
+    traces = [kerntap.record(command, "--mode", mode, *flags, output=f"{mode}.ktap") for mode in ["trace", "sample"]]
+    for view, keys in [("lines", ["line", "gpu_ns"]), ("layers", ["model", "self_ns"])]:
+        traced, sampled = ([[row[key] for key in keys] for row in trace.rows(view)] for trace in traces)
+        assert sampled == traced
+    assert len(traces[1].rows("lines")) == 3
+
+
+def test_the_steps_of_a_thread_that_overtakes_another_have_times(kerntap):
+    program = python("""
+        import threading, time
+
+        def replay(graph, stream, count):
+            for _ in range(count):
+                gpu.replay(graph, stream), gpu.sync(stream)
+
+        threads = []
+        for stream, ns, count in [(1, 20_000_000, 10), (2, 500_000, 200)]:
+            with gpu.capture(stream) as graph:
+                gpu.launch("kernel %d" % stream, ns, stream=stream)
+            threads.append(threading.Thread(target=replay, args=(graph, stream, count)))
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    """)
+    walls = sorted(row["wall_ns"] for row in kerntap.record(program, *SAMPLE).rows("steps"))
+    assert len(walls) >= 200
+    assert walls[len(walls) // 4] > 100_000
+
+
 FOLLOWED = [
     *["chain", "branches", "child", "programmatic", "priorities", "source", "reuse", "reset", "streams", "threads"],
     *["parameters", "arguments", "any-parameters", "memset", "copy", "enabled", "update", "update-branches"],
-    "child-node",
+    *["child-node", "child-update"],
 ]
 
 
@@ -123,7 +166,14 @@ def test_a_graph_that_cannot_be_cloned_is_timed_whole(kerntap, build, case, reas
     assert times == {"(graph 1)": pytest.approx(120 * 62_000, rel=0.1)}
 
 
-@pytest.mark.parametrize(("case", "reason"), [("child-update", "cannot follow"), ("failed-update", "failed")])
+def test_a_child_graph_is_updated_although_its_nodes_are_not_found_in_the_clone(kerntap, build):
+    trace, clones = record_case(kerntap, build, "child-update", env={"FAKE_CUDA_HIDES_CHILD_NODES": 1})
+    assert (trace.notes, trace.calls["other"], clones >= 4) == ([], 80, True)
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"), [("child-disabled", "cuGraphExecChildGraphNodeSetParams"), ("failed-update", "failed")]
+)
 def test_no_clone_runs_after_an_update_that_is_not_followed(kerntap, build, case, reason):
     trace, clones = record_case(kerntap, build, case)
     assert 0 < clones < 20

@@ -118,14 +118,38 @@ struct Worker {
         replay(false, [](int) {});
     }
 
+    // What a library call of XLA's puts into a child graph: a captured memset, and kernels with programmatic edges.
+    cudaGraph_t library_call(unsigned value) { return capture(value, true); }
+
+    // As XLA does when its buffers move, this sets a child graph and the kernels around it, also between any two replays.
+    void child_updates() {
+        cudaGraph_t graph, inner = library_call(0);
+        cudaGraphNode_t nested;
+        CHECK(cudaGraphCreate(&graph, 0));
+        auto first = add(graph, {start, b, a, 1}, {});
+        CHECK(cudaGraphAddChildGraphNode(&nested, graph, &first, 1, inner));
+        auto last = add(graph, {finish, d, a, 5}, {nested});
+        CHECK(cudaGraphInstantiate(&executable, graph, 0));
+        CHECK(cudaGraphDestroy(inner));
+        replay(false, [&](int index) {
+            if (index > 50 && index % 40) return;
+            inner = library_call(index);
+            CHECK(cudaGraphExecChildGraphNodeSetParams(executable, nested, inner));
+            CHECK(cudaGraphDestroy(inner));
+            CHECK(cudaGraphExecKernelNodeSetParams(executable, last, KernelNode{finish, d, a, unsigned(index)}.get()));
+        });
+        CHECK(cudaGraphDestroy(graph));
+    }
+
     // From sm_90, its edges are programmatic.
-    cudaGraph_t capture(unsigned value) {
+    cudaGraph_t capture(unsigned value, bool has_memset = false) {
         int major;
         CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
         cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
         attribute.val.programmaticStreamSerializationAllowed = 1;
         cudaLaunchConfig_t config = {dim3(1), dim3(WORDS), 0, streams[0], &attribute, 0};
         CHECK(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeThreadLocal));
+        if (has_memset) CHECK(cudaMemsetAsync(b, value & 0xff, WORDS, streams[0]));
         for (Kernel kernel : {start, left, right, finish}) {
             CHECK(cudaLaunchKernelEx(&config, kernel, a, (const unsigned*)b, value));
             config.numAttrs = major >= 9;
@@ -158,6 +182,7 @@ struct Worker {
     unsigned long long run(const std::string& name) {
         if (name == "branches") branches();
         else if (name == "child") child();
+        else if (name == "child-updates") child_updates();
         else captured(name == "streams"); // Only CUDA's order of one graph's launches keeps the two streams apart.
         std::vector<unsigned> words(4 * WORDS);
         CHECK(cudaMemcpyAsync(words.data(), a, words.size() * 4, cudaMemcpyDeviceToHost, streams[0]));
