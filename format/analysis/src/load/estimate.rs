@@ -36,8 +36,6 @@ const SMALL_COPY_NS: u64 = 2000;
 const COPY_ERROR_NS: f64 = 6000.0;
 /// The timing of a copy from or to pageable memory includes some of its staging on the host, up to about this share.
 const STAGING_ERROR: f64 = 0.35;
-/// Staging goes on until the call returns. What is left of the copy then takes at most this long.
-const AFTER_STAGING_NS: u64 = 100_000;
 /// A batch is recorded as one copy for each pair of kinds of memory.
 const MAX_BATCH: usize = 32;
 
@@ -268,15 +266,10 @@ pub fn estimate(
         let work = op.work as usize;
         let previous = advance(last_jobs.entry(thread).or_default(), &process.works[work], job_of[work]);
         let duration = places.get_mut(&(op.work, previous)).and_then(|place| {
-            let mut near = match place.by_size {
+            let near = match place.by_size {
                 Some((duration, _)) => duration,
                 None => scaled(pools[&place.pool_key?].near(op.start, &mut place.nearest), scale_of[work]),
             };
-            if process.works[work].job.is_pageable()
-                && let Some(call) = process.call(&op).and_then(|call| process.call_span(call))
-            {
-                near = near.min(call.duration().saturating_add(AFTER_STAGING_NS));
-            }
             let duration = own.get(&index).copied().or((!stands_alone[work]).then_some(near))?;
             place.total_ns = place.total_ns.saturating_add(duration);
             Some(duration)

@@ -159,7 +159,7 @@ impl SiteInference {
         };
         let nearby = self.best_nearby(history, launch, expected, ahead).filter(|nearby| {
             elsewhere.is_some_and(|other| code(other.exemplar) == code(nearby.exemplar))
-                || nearby.matches >= MIN_NEARBY_MATCHES.max(elsewhere.map_or(0, |other| other.matches))
+                || nearby.matches >= MIN_NEARBY_MATCHES.max(elsewhere.map_or(0, |other| other.matches + 1))
         });
 
         let (mut earlier, mut on_path) = (Vec::new(), history.on_path);
