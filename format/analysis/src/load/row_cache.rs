@@ -10,7 +10,8 @@ pub type CallKey = (u64, u64);
 
 #[derive(Clone, Copy)]
 pub struct SampledWork {
-    pub kernel: u32,
+    /// An index into the loader's works.
+    pub work: u32,
     pub is_graph: bool,
     /// What an op of it points to.
     pub node_work: u32,
