@@ -4,6 +4,7 @@
 
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
 use crate::graphs::{GraphLayout, GraphState, GraphTimes};
+use crate::payloads::{PayloadSchema, RangePayload};
 use crate::sampled_calls::{SampledCall, SampledFunction, UnlistedCalls};
 use crate::{
     Activity, AutogradThread, Call, CountersAsked, Device, DeviceUsage, Disturbance, Dla, Exit, GpuFault, GraphNode,
@@ -131,6 +132,8 @@ records! {
         31 => Progress(Progress),
         48 => GpuFault(GpuFault),
         49 => KernelAsserts(KernelAsserts),
+        85 => PayloadSchema(PayloadSchema),
+        86 => RangePayload(RangePayload),
         60 => GraphLayout(GraphLayout),
         61 => GraphState(GraphState),
         62 => GraphTimes(GraphTimes),

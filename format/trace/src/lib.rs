@@ -21,6 +21,7 @@ mod mailbox;
 mod memory;
 mod note_id;
 mod origin;
+mod payloads;
 mod progress;
 mod reader;
 mod record;
@@ -55,6 +56,7 @@ pub use memory::{
 };
 pub use note_id::NoteId;
 pub use origin::{AutogradThread, Layer, OpSite, Origin, Site, StackFrame};
+pub use payloads::{PayloadField, PayloadSchema, RangePayload, SchemaEntry};
 pub use progress::{BlockingCall, GpuFault, KernelAsserts, Progress, ProgressReason, StreamProgress, ThreadStack};
 pub use reader::{ReadError, Reader};
 pub use record::{

@@ -7,7 +7,7 @@ use kerntap_trace::ThreadId;
 use libc::wchar_t;
 
 use crate::launcher::config;
-use crate::nvtx::{Attributes, Domain, Message, Registered};
+use crate::nvtx::{Attributes, Domain, Message, Payload, Registered};
 use crate::os;
 use crate::recorder::guard;
 use crate::session::ranges;
@@ -49,9 +49,9 @@ fn core_functions() -> [(usize, Function); 13] {
         5 => |t, text: *const c_char| -> u64 { start(t, None, Message::narrow(text)) }
         6 => |t, text: *const wchar_t| -> u64 { start(t, None, Message::wide(text)) }
         7 => |t, id: u64| -> () { end(t, id) }
-        8 => |t, event: *const Attributes| -> c_int { push(t, None, Message::of(event)) }
-        9 => |t, text: *const c_char| -> c_int { push(t, None, Message::narrow(text)) }
-        10 => |t, text: *const wchar_t| -> c_int { push(t, None, Message::wide(text)) }
+        8 => |t, event: *const Attributes| -> c_int { push(t, None, Message::of(event), Payload::of(None, event)) }
+        9 => |t, text: *const c_char| -> c_int { push(t, None, Message::narrow(text), None) }
+        10 => |t, text: *const wchar_t| -> c_int { push(t, None, Message::wide(text), None) }
         11 => |t| -> c_int { pop(t, None) }
         14 => |t, id: u32, name: *const c_char| -> () { name_thread(t, ThreadId(id), Message::narrow(name)) }
         15 => |t, id: u32, name: *const wchar_t| -> () { name_thread(t, ThreadId(id), Message::wide(name)) }
@@ -65,7 +65,7 @@ fn domain_functions() -> [(usize, Function); 9] {
         1 => |t, domain: Domain, event: *const Attributes| -> () { mark(t, domain, Message::of(event)) }
         2 => |t, domain: Domain, event: *const Attributes| -> u64 { start(t, domain, Message::of(event)) }
         3 => |t, _domain: Domain, id: u64| -> () { end(t, id) }
-        4 => |t, domain: Domain, event: *const Attributes| -> c_int { push(t, domain, Message::of(event)) }
+        4 => |t, domain: Domain, event: *const Attributes| -> c_int { push(t, domain, Message::of(event), Payload::of(domain, event)) }
         5 => |t, domain: Domain| -> c_int { pop(t, domain) }
         10 => |_, _domain: Domain, text: *const c_char| -> Handle { Some(Message::narrow(text).register()) }
         11 => |_, _domain: Domain, text: *const wchar_t| -> Handle { Some(Message::wide(text).register()) }

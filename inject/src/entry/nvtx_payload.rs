@@ -1,13 +1,14 @@
-//! NVTX's payload extension, which has its own functions to open and close a range.
+//! NVTX's payload extension, which registers schemas, and has its own functions to open and close a range.
 //!
 //! A program may mix them with the core functions. NCCL opens `ncclCommInitRankConfig` with `nvtxDomainRangePushEx` and
 //! closes it with `nvtxRangePopPayload`, so a tool that has only the core functions never sees that range end.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use super::nvtx::{Function, functions};
 use crate::launcher::config;
-use crate::nvtx::{Domain, Message};
+use crate::nvtx::schemas::{self, SchemaAttributes};
+use crate::nvtx::{Domain, Message, Payload, PayloadData};
 use crate::os;
 use crate::recorder::guard;
 use crate::session::ranges;
@@ -36,19 +37,25 @@ struct Segment {
     slots: *mut Function,
 }
 
-/// The name of such a range is inside its payload, which is not decoded. It is recorded all the same, because
-/// otherwise its pop would close the range around it.
+/// The name of such a range is inside its payload, which the library does not decode. It is recorded all the same,
+/// because otherwise its pop would close the range around it.
 fn unnamed() -> Message<'static> {
     Message::Text(b"(payload)"[..].into())
 }
 
 /// By their ids in nvToolsExtPayload.h.
-fn range_functions() -> [(usize, Function); 4] {
-    use ranges::{end, pop, push, start};
-    type Data = *const c_void;
+fn payload_functions() -> [(usize, Function); 5] {
+    use ranges::{describe_end, end, pop, push, start};
+    type Data = *const PayloadData;
     functions! {
-        3 => |t, domain: Domain, _data: Data, _count: usize| -> c_int { push(t, domain, unnamed()) }
-        4 => |t, domain: Domain, _data: Data, _count: usize| -> c_int { pop(t, domain) }
+        0 => |_, domain: Domain, schema: *const SchemaAttributes| -> u64 { schemas::register(domain, schema) }
+        3 => |t, domain: Domain, data: Data, count: usize| -> c_int {
+            push(t, domain, unnamed(), Payload::first(domain, data, count))
+        }
+        4 => |t, domain: Domain, data: Data, count: usize| -> c_int {
+            describe_end(Payload::first(domain, data, count));
+            pop(t, domain)
+        }
         5 => |t, domain: Domain, _data: Data, _count: usize| -> u64 { start(t, domain, unnamed()) }
         6 => |t, _domain: Domain, id: u64, _data: Data, _count: usize| -> () { end(t, id) }
     }
@@ -63,7 +70,7 @@ unsafe extern "C" fn InitializeInjectionNvtxExtension(module: *const Module) -> 
         let module = module.as_ref().filter(|module| usize::from(module.size) >= size_of::<Module>())?;
         if module.id == PAYLOAD_MODULE && module.compatibility >> 8 == MAJOR_VERSION && module.segment_count > 0 {
             let segment = module.segments.as_ref().filter(|segment| !segment.slots.is_null())?;
-            for (id, function) in range_functions().into_iter().filter(|(id, _)| *id < segment.slot_count) {
+            for (id, function) in payload_functions().into_iter().filter(|(id, _)| *id < segment.slot_count) {
                 *segment.slots.add(id) = function;
             }
         }

@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use kerntap_trace::{Nanos, RangeEvent, RangeKind, Record, TextId, ThreadId, ThreadName};
 
-use super::message::{Domain, Message};
+use super::message::{Domain, Message, same_domain};
+use super::payload::Payload;
 use crate::launcher::config;
 use crate::sink::{Event, Sink};
 
@@ -40,16 +41,13 @@ pub struct Popped {
 struct Kept {
     annotation: Annotation,
     text: Vec<u8>,
+    payload: Option<Payload<'static>>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Annotation {
     Range { kind: RangeKind, time: Nanos, domain: Domain, key: u64 },
     ThreadName(ThreadId),
-}
-
-fn same(a: Domain, b: Domain) -> bool {
-    a.map(std::ptr::from_ref) == b.map(std::ptr::from_ref)
 }
 
 fn kept_id(id: u64) -> &'static AtomicU64 {
@@ -76,9 +74,9 @@ impl Annotations {
 
     #[cold]
     fn send_kept(&mut self, sink: &Sink, thread: ThreadId) {
-        for Kept { annotation, text } in self.kept.drain(..) {
+        for Kept { annotation, text, payload } in self.kept.drain(..) {
             if !matches!(annotation, Annotation::Range { kind: RangeKind::Start, key, .. } if !take_kept_id(key)) {
-                send(sink, thread, annotation, Some(&Message::Text(text.into())));
+                send(sink, thread, annotation, Some(&Message::Text(text.into())), payload.as_ref());
             }
         }
     }
@@ -87,7 +85,7 @@ impl Annotations {
     #[inline]
     pub fn push(&mut self, domain: Domain, message: &Message) -> u64 {
         let Self { depths, texts, .. } = self;
-        let index = depths.iter().position(|(open, _)| same(*open, domain)).unwrap_or_else(|| {
+        let index = depths.iter().position(|(open, _)| same_domain(*open, domain)).unwrap_or_else(|| {
             depths.push((domain, 0));
             depths.len() - 1
         });
@@ -107,16 +105,16 @@ impl Annotations {
     #[inline]
     pub fn pop(&mut self, domain: Domain) -> Option<Popped> {
         let Self { depths, texts, kept } = self;
-        let index = depths.iter().position(|(open, _)| same(*open, domain))?;
+        let index = depths.iter().position(|(open, _)| same_domain(*open, domain))?;
         depths[index].1 -= 1;
         let depth = depths[index].1;
         if depth == 0 {
             depths.swap_remove(index);
         }
-        if let Some(index) = texts.iter().rposition(|(open, _)| same(*open, domain)) {
+        if let Some(index) = texts.iter().rposition(|(open, _)| same_domain(*open, domain)) {
             texts.remove(index);
         }
-        let is_this = |kept: &Kept| matches!(kept.annotation, Annotation::Range { kind: RangeKind::Push, domain: d, key, .. } if same(d, domain) && key == depth);
+        let is_this = |kept: &Kept| matches!(kept.annotation, Annotation::Range { kind: RangeKind::Push, domain: d, key, .. } if same_domain(d, domain) && key == depth);
         let unsent = kept.iter().rposition(is_this);
         if let Some(index) = unsent {
             kept.remove(index);
@@ -125,7 +123,7 @@ impl Annotations {
     }
 
     /// Holds an event back until the thread next records one.
-    pub fn keep(&mut self, annotation: Annotation, message: &Message) {
+    pub fn keep(&mut self, annotation: Annotation, message: &Message, payload: Option<&Payload>) {
         if let Annotation::Range { kind: RangeKind::Start, key, .. } = annotation {
             kept_id(key).store(key, Release);
         }
@@ -136,14 +134,22 @@ impl Annotations {
         });
         if self.kept.len() < MAX_KEPT {
             let text = message.bytes();
-            self.kept.push(Kept { annotation, text: text[..text.len().min(MAX_KEPT_TEXT)].to_vec() });
+            let text = text[..text.len().min(MAX_KEPT_TEXT)].to_vec();
+            self.kept.push(Kept { annotation, text, payload: payload.map(Payload::to_owned) });
         }
     }
 }
 
 #[inline]
-pub fn send(sink: &Sink, thread: ThreadId, annotation: Annotation, message: Option<&Message>) -> Option<()> {
-    let text = message.map_or(Some(TextId::NONE), |message| intern(sink, message))?;
+pub fn send(
+    sink: &Sink,
+    thread: ThreadId,
+    annotation: Annotation,
+    message: Option<&Message>,
+    payload: Option<&Payload>,
+) -> Option<()> {
+    let with_payload = |message| payload?.intern(sink, message);
+    let text = message.map_or(Some(TextId::NONE), |message| with_payload(message).or_else(|| intern(sink, message)))?;
     match annotation {
         Annotation::ThreadName(thread) => {
             sink.define(Record::ThreadName(ThreadName { thread, name: text, from_nvtx: true }), 0)?

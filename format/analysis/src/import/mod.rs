@@ -20,6 +20,7 @@ use kerntap_trace::{Note, NoteId, ReadError, Record, SourceId};
 pub use self::find::Inputs;
 pub use self::torch::Processes;
 use crate::profile::Extra;
+use crate::profile::collectives::CollectiveCall;
 use crate::shell::command_line;
 
 /// As an origin's `node`: in a backward pass, the site is already that of the forward op.
@@ -32,6 +33,8 @@ pub const UNKNOWN_BYTES: u32 = u32::MAX;
 pub struct ImportExtras {
     /// By correlation id.
     pub extras: HashMap<u32, Extra>,
+    /// By correlation id.
+    pub collectives: HashMap<u32, CollectiveCall>,
     /// Every launch has its op if the file has ops, and correlation ids need not be in the order of the calls.
     pub is_resolved: bool,
     /// What the file's times count from, in nanoseconds since 1970.

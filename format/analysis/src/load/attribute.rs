@@ -4,11 +4,14 @@ use foldhash::HashMap;
 use kerntap_trace::{self as trace, ApiClass, ThreadId};
 
 use super::call_sites::{CallSite, CallSiteResolver, Module, Owner};
+use super::range_layers::RangeSite;
+use super::range_sites::RangeSites;
+use super::shapes;
 use super::shared::Shared;
-use super::{range_layers, shapes};
+use super::xla::XlaRanges;
 use crate::interner::Interner;
 use crate::profile::Caller;
-use crate::profile::ranges::{PathId, Ranges, Role};
+use crate::profile::ranges::PathId;
 use crate::{LaunchDesc, LayerId, NameId, Process};
 
 pub struct Gathered {
@@ -19,6 +22,7 @@ pub struct Gathered {
     pub callers: Vec<(NameId, ThreadId, CallSite, bool)>,
     pub call_sites: CallSiteResolver,
     pub layers: OwnerLayers,
+    pub xla: XlaRanges,
 }
 
 /// The profile's layer for each module of one process.
@@ -47,7 +51,7 @@ impl OwnerLayers {
 }
 
 pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u64) -> u64, shared: &mut Shared) {
-    let Gathered { works, node_works, callers, mut call_sites, layers } = gathered;
+    let Gathered { works, node_works, callers, mut call_sites, layers, xla } = gathered;
     process.samples = std::mem::take(&mut call_sites.samples);
     let owner_layer = |call_site: CallSite| layers.of(call_site, &call_sites);
     let caller = |&(name, thread, call_site, is_sampled): &(NameId, ThreadId, CallSite, bool)| {
@@ -76,7 +80,7 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
     process.samples.iter_mut().for_each(|sample| sample.time = relative(sample.time));
     process.samples.sort_by_key(|sample| sample.time);
 
-    let mut range_layers = RangeLayers::default();
+    let mut range_layers = RangeSites::new(xla);
     let mut attributed = Interner::default();
     let mut known = HashMap::default();
     let mut ops = std::mem::take(&mut process.ops);
@@ -93,16 +97,17 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
                 let path = process.ranges.open_at(node.thread, relative(node.time));
                 (node.call_site, range_layers.of(path, &process.ranges, shared))
             });
-            let layer = |(call_site, range): (CallSite, Option<LayerId>)| {
-                owner_layer(call_site).or(range.filter(|_| call_site.owner == Owner::Nobody))
+            let layer = |(call_site, range): (CallSite, RangeSite)| {
+                owner_layer(call_site).or(range.layer.filter(|_| call_site.owner == Owner::Nobody))
             };
             let (call_site, _) = capture.filter(|(call_site, _)| call_site.line.is_some()).unwrap_or(launch);
+            let in_range = capture.map(|(_, range)| range).filter(|range| range.layer.is_some()).unwrap_or(range);
             let layer = capture.and_then(layer).or_else(|| layer(launch)).unwrap_or(LayerId::OTHER);
             let work = attributed.intern(LaunchDesc {
                 layer,
                 launched_by: layer,
-                line: call_site.line,
-                backward: call_site.backward,
+                line: in_range.line.or(call_site.line),
+                backward: in_range.backward || call_site.backward,
                 op: call_site.op,
                 ..works[work as usize]
             });
@@ -113,7 +118,8 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
     process.ops = ops;
     // A range that launches nothing, such as one around loading a batch, still has host time.
     let paths = (0..process.ranges.paths.len() as u32).map(PathId);
-    process.range_layers = paths.map(|path| range_layers.of(Some(path), &process.ranges, shared)).collect();
+    process.range_layers = paths.map(|path| range_layers.of(Some(path), &process.ranges, shared).layer).collect();
+    process.has_python |= attributed.iter().any(|work| work.line.is_some());
     if process.is_resolved {
         shapes::count_calls_once(process, &mut attributed);
     } else {
@@ -150,26 +156,4 @@ fn name_modules(modules: &[Module], shared: &mut Shared) -> HashMap<trace::Layer
         layers.insert(module.id, layer);
     }
     layers
-}
-
-#[derive(Default)]
-struct RangeLayers(HashMap<PathId, Option<LayerId>>);
-
-impl RangeLayers {
-    #[inline]
-    fn of(&mut self, path: Option<PathId>, ranges: &Ranges, shared: &mut Shared) -> Option<LayerId> {
-        let id = path?;
-        self.0.get(&id).copied().unwrap_or_else(|| {
-            let path = ranges.paths[id.0 as usize];
-            let (parent, name) = (self.of(path.outer, ranges, shared), shared.text(path.label.name).to_owned());
-            // NCCL's ranges name its own calls, and not the layer that makes them.
-            if path.role == Role::NeverClosed || path.label.domain.is_some_and(|domain| shared.text(domain) == "NCCL") {
-                return *self.0.entry(id).or_insert(parent);
-            }
-            // PyTorch's own range around an optimizer, which stands in for a Python stack.
-            let in_optimizer = parent == Some(LayerId::OPTIMIZER) || name.starts_with("Optimizer.step#");
-            let layer = in_optimizer.then_some(LayerId::OPTIMIZER);
-            *self.0.entry(id).or_insert(layer.or_else(|| range_layers::layer(&mut shared.layers, parent, &name)))
-        })
-    }
 }

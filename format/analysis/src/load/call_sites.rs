@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use foldhash::{HashMap, HashSet};
 use kerntap_trace::{self as trace, GraphNode, Origin, SiteId, TextId, ThreadId};
 
+use super::child_graphs::ChildGraphs;
 use super::frames::{Lines, Stack};
 use super::shared::{Shared, UNKNOWN};
 use crate::import::RESOLVED;
@@ -80,6 +81,7 @@ pub struct CallSiteResolver {
     /// For calls and for graph nodes. They come in separate batches, so each is in order only by itself.
     passes: [Passes; 2],
     node_ids: HashMap<u64, u32>,
+    child_graphs: ChildGraphs,
     /// A stack has shown that the program was not given with `python -c`.
     main_is_a_file: bool,
     pub nodes: Vec<Captured>,
@@ -177,11 +179,18 @@ impl CallSiteResolver {
     pub fn add_node(&mut self, node: GraphNode) {
         let index = match node.original {
             0 => {
+                self.child_graphs.add_reported(node.id);
                 let call_site = self.follow(1, node.thread, node.origin).unwrap_or_default();
                 self.nodes.push(Captured { call_site, thread: node.thread, time: node.time.0 });
                 Some(self.nodes.len() as u32 - 1)
             }
-            original => self.node(original),
+            original => {
+                // A copy is first reported as a new node, with the thread that made it.
+                let thread = self.node_ids.get(&node.id).map(|made| self.nodes[*made as usize].thread);
+                let original = self.node(original);
+                self.child_graphs.add_copy(thread.unwrap_or_default(), node.id, original);
+                original
+            }
         };
         self.node_ids.extend(index.map(|index| (node.id, index)));
     }
@@ -189,7 +198,7 @@ impl CallSiteResolver {
     /// Returns an index into [`CallSiteResolver::nodes`].
     #[inline]
     pub fn node(&self, id: u64) -> Option<u32> {
-        if id == 0 { None } else { self.node_ids.get(&id).copied() }
+        if id == 0 { None } else { self.node_ids.get(&id).copied().or_else(|| self.child_graphs.original(id)) }
     }
 
     /// Calls must come in the order in which each thread made them.

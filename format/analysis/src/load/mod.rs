@@ -4,6 +4,7 @@ mod attribute;
 mod booking;
 mod call_inference;
 mod call_sites;
+mod child_graphs;
 mod code_loading;
 mod counters;
 mod disturb;
@@ -15,15 +16,19 @@ mod graphs;
 mod host_activity;
 mod join;
 mod launched;
+mod library_ranges;
 mod limits;
 mod liveness;
 mod local_ranks;
 mod memory;
+mod nccl;
 mod order;
+mod payloads;
 mod process;
 mod progress;
 mod range_layers;
 mod range_names;
+mod range_sites;
 mod ranges;
 mod recent;
 mod replays;
@@ -36,6 +41,7 @@ mod slow_launches;
 mod unclosed_ranges;
 mod unfinished;
 mod unlisted;
+mod xla;
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -161,9 +167,10 @@ impl Gathering {
         let dla = dla.iter().map(|core| dla_core(core, &loaders)).collect();
         let sampled = loaders.iter().any(|(loader, _)| loader.is_sampled());
         let mode = loaders.first().map(|_| if sampled { RecordingMode::Sample } else { RecordingMode::Trace });
-        let processes: Vec<_> =
+        let mut processes: Vec<_> =
             loaders.into_iter().map(|(loader, origin)| loader.finish(origin, &usages, &mut shared)).collect();
 
+        nccl::share_sizes(&mut processes);
         shared.findings.notes.extend(shared.unclosed_ranges.note(&shared.names));
 
         let entry = |&mangled| KernelEntry {

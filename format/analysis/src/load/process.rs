@@ -17,6 +17,7 @@ use super::findings::Findings;
 use super::graphs::GraphLoader;
 use super::join::{join, order_by_start};
 use super::launched::{LaunchLog, Seen};
+use super::library_ranges::LibraryRanges;
 use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_TIME, MAX_UNLISTED, MAX_VARIANTS};
 use super::local_ranks::TaskProcess;
 use super::memory::{self, MemoryLoader};
@@ -61,6 +62,7 @@ pub struct ProcessLoader {
     call_sites: CallSiteResolver,
     nvtx_named: foldhash::HashSet<ThreadId>,
     ranges: RangeBuilder,
+    library_ranges: LibraryRanges,
     dropped: u64,
     last_time: u64,
     /// When each window opened, and when it closed.
@@ -195,10 +197,13 @@ impl ProcessLoader {
                     let domain = (event.domain != TextId::NONE).then(|| self.name(event.domain, shared));
                     let name = self.texts.get(&event.text).copied();
                     self.saw(event.time.0);
+                    self.library_ranges.add(&event, domain, name, shared);
                     self.ranges
                         .add(&event, domain, || Label { domain, name: name.unwrap_or_else(|| shared.name(UNKNOWN)) });
                 }
             }
+            Record::PayloadSchema(schema) => self.library_ranges.payloads.add_schema(schema),
+            Record::RangePayload(payload) => self.library_ranges.payloads.add(payload, &self.texts),
             Record::MachineCode(code) => {
                 let name = self.name(code.name, shared);
                 let known = shared.code.entry(name).or_default();
@@ -278,6 +283,7 @@ impl ProcessLoader {
     /// `base_time` is that of the other imported files.
     pub fn complete_import(&mut self, imported: ImportExtras, base_time: Option<u64>) {
         self.process.is_imported = true;
+        self.library_ranges.imported = imported.collectives;
         (self.process.extras, self.process.is_resolved) = (imported.extras, imported.is_resolved);
         if imported.lacks_base
             && let Some(identity) = &mut self.identity
@@ -554,6 +560,10 @@ impl ProcessLoader {
             let (_, name) = SAMPLED_CALLS[usize::from(self.graphs.contains_key(work))];
             self.sampled_calls.count_unlisted(shared.name(name), Tally::default().repeated(*count));
         }
+        let works = (&mut self.works, &mut self.node_works);
+        let launchers = (&self.call_sites.nodes[..], |caller: u32| self.callers[caller as usize].1);
+        let xla = self.library_ranges.finish(&mut process, works, launchers, relative, shared);
+        process.collectives.has_all &= self.dropped == 0 && self.windows.len() == 1 && unlisted.is_empty();
         let node_works = self.node_works.iter().map(|(work, node, _)| (*work, *node)).collect();
         let (call_sites, identity) = (self.call_sites, self.identity.unwrap_or_default());
         let layers = OwnerLayers::new(&call_sites, shared);
@@ -572,7 +582,7 @@ impl ProcessLoader {
         let graph_ids = self.graphs.iter().filter_map(|(work, id)| Some((self.works[*work as usize].kernel()?, *id)));
         let work_by_id = |id| self.work_ids.get(&id).map(|work| self.works[*work as usize]);
         let graphs = self.sampled_graphs.resolve(graph_ids.collect(), work_by_id, sites, relative);
-        let gathered = Gathered { works: self.works.into_values(), node_works, callers, call_sites, layers };
+        let gathered = Gathered { works: self.works.into_values(), node_works, callers, call_sites, layers, xla };
         attribute(&mut process, gathered, relative, shared);
         code_loading::mark(&mut process, shared);
         self.counters.finish(&mut process, relative);

@@ -4,8 +4,16 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::LayerId;
 use crate::profile::layers::Layers;
+use crate::{LayerId, LineId};
+
+/// What the ranges around a launch say about it. Only XLA's give a line and a direction.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct RangeSite {
+    pub layer: Option<LayerId>,
+    pub line: Option<LineId>,
+    pub backward: bool,
+}
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a valid pattern")
@@ -47,7 +55,7 @@ pub(crate) fn layer(layers: &mut Layers, parent: Option<LayerId>, range: &str) -
 }
 
 /// A value may hold commas, so it runs to the next key.
-fn attribute<'a>(attributes: &'a str, key: &str) -> Option<&'a str> {
+pub fn attribute<'a>(attributes: &'a str, key: &str) -> Option<&'a str> {
     let start = TSL_KEY.captures_iter(attributes).find(|found| &found[1] == key)?.get_match().end();
     let end = TSL_KEY.find_at(attributes, start).map_or(attributes.len(), |next| next.start());
     Some(&attributes[start..end]).filter(|value| !value.is_empty())

@@ -6,6 +6,7 @@ use kerntap_trace::{RangeEvent, RangeKind, ThreadId};
 use super::range_names::Families;
 use super::shared::Shared;
 use super::unclosed_ranges::{self, Context, OPEN};
+use super::xla;
 use crate::interner::Interner;
 use crate::profile::ranges::{Label, Path, PathId, Range, Ranges, Role};
 use crate::{NameId, Span};
@@ -90,7 +91,10 @@ impl RangeBuilder {
         let repeated = unclosed_ranges::end_repeated_pushes(&mut ranges, &is_pushed, &families, context);
         let never_closed: HashSet<usize> =
             unclosed_ranges::never_closed(&ranges, &families, context).into_iter().collect();
-        let (folded, folded_names) = families.fold(&names, &ranges);
+        let (mut folded, folded_names) = families.fold(&names, &ranges);
+        for (folded, _) in folded.iter_mut().zip(&names).filter(|(_, (_, name))| xla::is_title(name)) {
+            *folded = None;
+        }
         let folded_names: Vec<NameId> = folded_names.into_iter().map(|name| shared.name(name)).collect();
         let folded: Vec<_> = folded.into_iter().map(|index| Some(folded_names[index? as usize])).collect();
 

@@ -22,12 +22,24 @@ pub struct LaunchDesc {
     pub estimated: bool,
     /// The PyTorch op's description, and whether this is the first work of one call of it.
     pub(crate) op: Option<(NameId, bool)>,
+    /// For a communication kernel, an index into the calls of its process's collectives.
+    pub(crate) collective: Option<u32>,
 }
 
 impl LaunchDesc {
     pub(crate) fn unattributed(job: GpuOpKind, place: Option<Place>) -> Self {
         let layer = LayerId::OTHER;
-        Self { job, place, layer, launched_by: layer, line: None, backward: false, estimated: false, op: None }
+        Self {
+            job,
+            place,
+            layer,
+            launched_by: layer,
+            line: None,
+            backward: false,
+            estimated: false,
+            op: None,
+            collective: None,
+        }
     }
 
     #[inline]

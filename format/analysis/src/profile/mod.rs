@@ -1,6 +1,7 @@
 //! A recording, joined up and on one clock.
 
 mod cause;
+pub(crate) mod collectives;
 pub(crate) mod counters;
 mod dla;
 pub(crate) mod folded_ranges;

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use kerntap_trace::{ApiClass, CounterKind, Device, Exit, Memory, SourceId, ThreadId};
 
+use super::collectives::{CollectiveCall, Collectives};
 use super::counters::Counters;
 use super::ids::{LineId, NameId};
 use super::progress::Progress;
@@ -50,6 +51,7 @@ pub struct Process {
     pub(crate) unlisted: Vec<(u32, Tally)>,
     /// The works that are collectives, and have executions that sample mode did not time.
     pub(crate) untimed_collectives: foldhash::HashSet<u32>,
+    pub(crate) collectives: Collectives,
     /// Calls that are not among `calls`.
     pub(crate) unlisted_calls: Vec<(NameId, Tally)>,
     /// The replays among `ops` whose nodes are known, but are not among `ops` themselves.
@@ -171,6 +173,10 @@ impl Process {
     pub(crate) fn sampled_thread(&self, op: &GpuEvent) -> Option<ThreadId> {
         let caller = self.caller(self.call(op)?);
         (caller.is_sampled || caller.class == Some(ApiClass::Copy) && self.work(op).estimated).then_some(caller.thread)
+    }
+
+    pub(crate) fn collective(&self, work: &LaunchDesc) -> Option<&CollectiveCall> {
+        self.collectives.calls.get(work.collective? as usize)
     }
 
     /// Adds error bars to the tally if this launch's times are estimates.

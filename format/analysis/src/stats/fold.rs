@@ -10,6 +10,13 @@ pub struct LayerGroup {
     pub ids: Vec<LayerId>,
 }
 
+/// A path's components, each followed by its separator. Flax and Keras number their modules as in `LM/Block_0`.
+fn pieces(path: &str) -> Vec<&str> {
+    let separators: &[char] = if path.contains('/') { &['.', '/', '_'] } else { &['.'] };
+    let pieces = path.split_inclusive(separators).map(|piece| piece.split_at(piece.trim_end_matches(separators).len()));
+    pieces.flat_map(|(component, separator)| [component, separator]).collect()
+}
+
 /// In the order of the layers, of which none may come twice.
 pub fn fold_layers(profile: &Profile, layers: impl IntoIterator<Item = LayerId>) -> Vec<LayerGroup> {
     let is_number = |component: &str| !component.is_empty() && component.bytes().all(|byte| byte.is_ascii_digit());
@@ -18,14 +25,14 @@ pub fn fold_layers(profile: &Profile, layers: impl IntoIterator<Item = LayerId>)
     for id in layers {
         let layer = profile.layer(id);
         let pattern: Vec<_> =
-            layer.path.split('.').map(|component| Some(component).filter(|c| !is_number(c))).collect();
+            pieces(&layer.path).into_iter().map(|piece| Some(piece).filter(|c| !is_number(c))).collect();
         let place = *places.entry((&layer.model, &layer.class, pattern)).or_insert_with(|| {
             groups.push(LayerGroup { name: layer.path.clone(), ids: Vec::new() });
             groups.len() - 1
         });
         let group = &mut groups[place];
-        let components = group.name.split('.').zip(layer.path.split('.')).map(|(a, b)| if a == b { a } else { "*" });
-        group.name = components.collect::<Vec<_>>().join(".");
+        let components = pieces(&group.name).into_iter().zip(pieces(&layer.path));
+        group.name = components.map(|(a, b)| if a == b { a } else { "*" }).collect();
         group.ids.push(id);
     }
 

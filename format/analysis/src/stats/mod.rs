@@ -2,6 +2,7 @@
 
 mod api;
 mod classes;
+mod collectives;
 mod copies;
 mod credit;
 mod ending;
@@ -26,6 +27,7 @@ mod utilization;
 
 pub use api::{ApiStats, api};
 pub use classes::{ClassStats, classes};
+pub use collectives::{CollectiveStats, collectives};
 pub use copies::{CopyStats, copies};
 pub use credit::{Credit, Credits, Subject};
 pub use ending::{

@@ -4,6 +4,7 @@ mod advice;
 mod api;
 pub(crate) mod cells;
 pub(crate) mod classes;
+mod collectives;
 mod counters;
 mod dla;
 pub(crate) mod ending;
@@ -99,6 +100,7 @@ pub static VIEWS: &[View] = &[
     },
     View { note: metrics::note, ..view("metrics", "Counters by kernel and layer; needs --metrics", metrics::table) },
     View { note: ranks::note, ..view("ranks", "Each rank's waiting and transfer, and the straggler", ranks::table) },
+    view("collectives", "Communication by op, group, size, layer and line", collectives::table),
     View { note: dla::note, ..view("dla", "How long each DLA core of a Jetson was active", dla::table) },
     View {
         text: Some(unfinished::text),

@@ -4,6 +4,7 @@ mod allocation;
 mod code_loading;
 mod data_loader;
 mod exposed_communication;
+mod fp32_gradients;
 mod garbage_collection;
 mod host_work;
 mod launch_bound;
@@ -11,6 +12,7 @@ mod layout_conversion;
 mod matmul_speed;
 mod mixed_precision;
 mod pageable_copy;
+mod small_collectives;
 mod straggler;
 mod sync_in_step;
 mod tf32;
@@ -54,8 +56,10 @@ const FOR_ANY_RUN: &[Rule] = &[
 const FOR_LOOPS: &[Rule] = &[
     allocation::check,
     code_loading::check,
+    fp32_gradients::check,
     host_work::check,
     launch_bound::check,
+    small_collectives::check,
     sync_in_step::check,
     unstable_steps::check,
 ];

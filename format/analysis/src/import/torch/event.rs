@@ -66,6 +66,12 @@ fields!(Arguments {
     allocation_bytes: b"Bytes",
     total_allocated: b"Total Allocated",
     total_reserved: b"Total Reserved",
+    collective: b"Collective name",
+    dtype: b"dtype",
+    elements_in: b"In msg nelems",
+    elements_out: b"Out msg nelems",
+    group_size: b"Group size",
+    group: b"Process Group Name" | b"Process Group ID",
     // The rest are JAX's.
     correlation_id: b"correlation_id",
     device_id: b"device_id",

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use kerntap_trace::{Correlation, Device, Job, Note, Place, TextId, ThreadId, api_name};
 
+use super::collectives::Collectives;
 use super::describe::describe;
 use super::event::{Event, Kind, id};
 use super::memory::MemoryEvent;
@@ -36,6 +37,8 @@ pub struct Execution {
     pub gpu: (u32, u32),
     /// The pid of the last host event before it in the file.
     pub follows_pid: u32,
+    /// A place in [`Gathered::collectives`].
+    pub collective: Option<u32>,
 }
 
 #[derive(Default)]
@@ -53,6 +56,7 @@ pub struct Gathered {
     pub stacks: Stacks,
     pub works: Interner<(Job, Place)>,
     pub events: Events,
+    pub collectives: Collectives,
     last_pid: u32,
     /// Of those that made calls or ran ops.
     pub pids: Interner<u32>,
@@ -143,6 +147,7 @@ impl Gathered {
             correlation,
             gpu,
             follows_pid: self.last_pid,
+            collective: self.collectives.of_kernel(&event.arguments),
         });
     }
 
@@ -162,6 +167,7 @@ impl Gathered {
             self.pids.intern(pid);
             self.last_pid = pid;
         }
+        self.collectives.add_host_event(name, event, (start, end));
         let what = match kind {
             Kind::Python => Frame::parse(name, &mut self.texts).map(What::Python),
             Kind::Op => Some(What::Op {

@@ -1,5 +1,6 @@
 //! torch.profiler's JSON, which is Chrome's trace format as Kineto writes it, and JAX's form of the same.
 
+mod collectives;
 mod describe;
 mod event;
 mod gather;
@@ -74,6 +75,7 @@ pub fn read(path: &Path, sink: &mut Sink) -> io::Result<bool> {
         };
         sink.note(NoteId::NoGpuWork, format!("{path:?} has no work on a GPU\n{advice}"));
     }
+    file.collectives.sort();
     let split = split::split(events, file.pids.first().copied().unwrap_or(0));
     if file.pids.len() > 1 && !file.is_export {
         let outcome = match (split.processes.len(), split.guessed) {

@@ -14,7 +14,7 @@ use super::process::{Cycle, Identity, ImportedProcess};
 use super::repair::unlisted_device;
 use super::requesters::with_requesters;
 use super::stacks::{Frame, StackId};
-use crate::import::{ImportExtras, Sink};
+use crate::import::Sink;
 
 /// In nanoseconds since 1970, a time in 2001. Earlier ones count from a base.
 const WALL_CLOCK: i64 = 1_000_000_000_000_000_000;
@@ -39,13 +39,14 @@ pub fn send(
     let base_time = cycle.base_time.or(process.cycles.iter().find_map(|other| other.base_time));
     process.cycles.push(cycle);
     let ImportedProcess { texts, stacks, works, devices, memory: sent_memory, .. } = process;
+    let extras = sink.extras.entry(source).or_default();
+    extras.collectives.extend(file.collectives.by_correlation(&events));
     let Events { executions, mut calls, mut annotations, scopes, memory } = events;
 
     let send = &mut |record| (sink.record)(source, record);
     if is_earliest {
         let lacks_base = base_time.is_none() && first < WALL_CLOCK;
-        sink.extras
-            .insert(source, ImportExtras { is_resolved: true, base_time, lacks_base, ..ImportExtras::default() });
+        (extras.is_resolved, extras.base_time, extras.lacks_base) = (true, base_time, lacks_base);
         send(Record::Process(Process {
             host: identity.host,
             // Its times are the wall clock's, which is all that it shares with another file.

@@ -36,6 +36,7 @@ impl Node {
     pub fn describe(&self, replay: LaunchDesc, process: &Process) -> Option<LaunchDesc> {
         let mut work = LaunchDesc { job: self.job?, op: None, ..replay };
         let Some((Captured { call_site, thread, time }, owner)) = self.capture else { return Some(work) };
+        work.collective = process.collectives.at(thread, time);
         let range = || *process.range_layers.get(process.ranges.open_at(thread, time)?.0 as usize)?;
         if let Some(layer) = owner.or_else(|| range().filter(|_| call_site.owner == Owner::Nobody)) {
             (work.layer, work.launched_by) = (layer, layer);

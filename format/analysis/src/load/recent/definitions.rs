@@ -47,6 +47,7 @@ impl Definitions {
                 self.referenced.extend(layer.parent.map(|(_, name)| name).into_iter().chain([layer.class]))
             }
             Record::GraphLayout(ref layout) => self.node_works.extend(layout.nodes.iter().filter_map(|node| node.work)),
+            Record::RangePayload(ref payload) => self.referenced.extend(payload.strings.iter().map(|(_, text)| *text)),
             Record::OpSite(site) => _ = self.referenced.insert(site.op),
             _ => {}
         }

@@ -107,6 +107,8 @@ impl Source {
             | Record::SampledFunction(_)
             | Record::Layer(_)
             | Record::AutogradThread(_)
+            | Record::PayloadSchema(_)
+            | Record::RangePayload(_)
             | Record::GraphNodes(_)
             | Record::GraphLayout(_)
             | Record::GraphState(_)

@@ -1,15 +1,19 @@
 //! Where ranks wait for one another, and how much of that is waiting.
 //!
 //! A collective ends at about the same time for all, so the rank that is in it for the shortest time came last, and
-//! its time is the transfer. That needs no common clock. Telling which spans are one collective needs a rough one.
+//! its time is the transfer. That needs no common clock. Telling which spans are one collective needs a rough one,
+//! unless the recording has all of a communicator's collectives, which every rank calls in the same order.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use kerntap_trace::ApiClass;
 
 use crate::kernel::Role;
 use crate::median::median;
+use crate::profile::collectives::CollectiveOp;
 use crate::selection::Part;
 use crate::{CopyDirection, GpuOpKind, KernelId, Profile, Span};
 
@@ -28,7 +32,8 @@ const COMPARED: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Kind {
-    Kernel(KernelId),
+    /// With a hash of the name of its group, if that is known.
+    Kernel(KernelId, Option<u64>),
     /// Data leaves the GPU, and as much comes back: gloo, or MPI through the host.
     RoundTrip(u64),
 }
@@ -40,8 +45,12 @@ pub struct Visit {
     pub span: Span,
     /// The call that began it.
     pub call: u32,
-    /// In a sampled recording: how many collectives of its kind came before it, and how many there are.
+    /// For a kernel, its index among the process's ops.
+    pub op: Option<usize>,
+    /// If it is numbered or sampled: how many collectives of its kind came before it, and how many there are.
     turn: Option<(u32, u32)>,
+    /// Its turn counts from the creation of its communicator.
+    is_numbered: bool,
     /// How far its span may be out, as it was simulated.
     error_ns: u64,
     /// `None` if no other rank's part was found.
@@ -53,8 +62,8 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
     let process = part.process;
     let (mut kernels, mut trips) = (Vec::new(), Vec::new());
     let mut away: HashMap<u64, VecDeque<(u64, u32)>> = HashMap::default();
-    let mut launched: HashMap<KernelId, Vec<u32>> = HashMap::default();
-    for op in &process.ops {
+    let mut launched: HashMap<Kind, Vec<(u32, usize)>> = HashMap::default();
+    for (index, op) in process.ops.iter().enumerate() {
         let work = process.work(op);
         // Sample mode measures each collective itself. Any other estimate of one is borrowed from another call.
         let is_simulated = work.estimated && process.has_sampled_calls && process.sampled_thread(op).is_some();
@@ -64,8 +73,12 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
             continue;
         }
         let collective = work.kernel().filter(|id| profile.kernel(*id).class.role == Role::Collective);
-        if let Some(id) = collective.filter(|_| is_simulated) {
-            launched.entry(id).or_default().push(op.call);
+        // Only two of a group's ranks take part in a send and its receive.
+        let call = process.collective(work).filter(|call| !call.op.is_some_and(CollectiveOp::is_point_to_point));
+        let group = call.and_then(|call| call.group.as_ref()).map(|name| FixedState::default().hash_one(name));
+        let is_numbered = group.is_some() && process.collectives.has_all;
+        if let Some(id) = collective.filter(|_| is_simulated || is_numbered) {
+            launched.entry(Kind::Kernel(id, group)).or_default().push((op.call, index));
         }
         let Some(span) = process.span(op) else { continue };
         match work.job {
@@ -73,9 +86,11 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
                 let queued_ns = process.call(op).map_or(0, |call| span.end.saturating_sub(call.start));
                 let error_ns = if is_simulated { SIMULATION_ERROR_NS + queued_ns / SIMULATION_ERROR_PART } else { 0 };
                 kernels.push(Visit {
-                    kind: Kind::Kernel(id),
+                    kind: Kind::Kernel(id, group),
                     span,
                     call: op.call,
+                    op: Some(index),
+                    is_numbered,
                     turn: None,
                     error_ns,
                     transfer_ns: None,
@@ -90,6 +105,8 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
                     kind: Kind::RoundTrip(bytes),
                     span: Span { start, end: span.start },
                     call,
+                    op: None,
+                    is_numbered: false,
                     turn: None,
                     error_ns: 0,
                     transfer_ns: None,
@@ -101,8 +118,9 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
     }
     launched.values_mut().for_each(|calls| calls.sort_unstable());
     for visit in &mut kernels {
-        let calls = if let Kind::Kernel(id) = visit.kind { launched.get(&id) } else { None };
-        visit.turn = calls.and_then(|calls| Some((calls.binary_search(&visit.call).ok()? as u32, calls.len() as u32)));
+        let turn =
+            |calls: &Vec<_>| Some((calls.binary_search(&(visit.call, visit.op?)).ok()? as u32, calls.len() as u32));
+        visit.turn = launched.get(&visit.kind).and_then(turn);
     }
     trips.sort_by_key(|visit| visit.span.start);
     if kernels.is_empty() { trips } else { kernels }
@@ -140,8 +158,8 @@ pub fn clock_offset(first: &[Visit], second: &[Visit]) -> Option<i64> {
 
 /// Fills in each visit's transfer. Each rank comes with how far its clock is ahead.
 pub fn pair_up(ranks: &mut [(Vec<Visit>, i64)]) {
-    // Simulated times are too rough to tell one collective from the next. Ranks that have launched equally many of a
-    // kind are paired in order.
+    // Ranks that have launched equally many of a kind are paired in order, where the order is known. Simulated times are
+    // too rough to tell one collective from the next.
     let mut totals: HashMap<Kind, Option<u32>> = HashMap::default();
     for visit in ranks.iter().flat_map(|(visits, _)| visits) {
         let total = visit.turn.map(|(_, total)| total);
@@ -154,21 +172,23 @@ pub fn pair_up(ranks: &mut [(Vec<Visit>, i64)]) {
     let mut by_end: Vec<_> = each.collect();
     by_end.sort_unstable();
     let (mut from, mut present) = (0, vec![usize::MAX; ranks.len()]);
-    while let Some(&(group @ (kind, _), first_end, first_rank, first_index)) = by_end.get(from) {
+    while let Some(&(group @ (kind, turn), first_end, first_rank, first_index)) = by_end.get(from) {
         let error = |rank: usize, index: usize| ranks[rank].0[index].error_ns as i64;
         let latest_start = first_end + SLACK_NS + error(first_rank, first_index);
         let duration = |rank: usize, index: usize| ranks[rank].0[index].span.duration();
-        // No rank can finish a collective before all have arrived.
+        let is_numbered = turn.is_some() && ranks[first_rank].0[first_index].is_numbered;
+        // No rank can finish a collective before all have arrived, but for a broadcast's root and the like.
         let joins = |&&(its_group, end, rank, index): &&(_, i64, usize, usize)| {
             its_group == group
-                && end - duration(rank, index) as i64 - error(rank, index) <= latest_start
+                && (is_numbered && ranks[rank].0[index].is_numbered
+                    || end - duration(rank, index) as i64 - error(rank, index) <= latest_start)
                 && std::mem::replace(&mut present[rank], from) != from
         };
         let members = &by_end[from..][..by_end[from..].iter().take_while(joins).count().max(1)];
         let durations = || members.iter().map(|&(.., rank, index)| duration(rank, index));
         let spread = members[members.len() - 1].1.abs_diff(first_end);
         let ends_together =
-            matches!(kind, Kind::Kernel(_)) || spread <= HOST_SPREAD_NS.max(durations().max().unwrap_or(0) / 4);
+            matches!(kind, Kind::Kernel(..)) || spread <= HOST_SPREAD_NS.max(durations().max().unwrap_or(0) / 4);
         let transfer = durations().min().filter(|_| members.len() > 1 && ends_together);
         members.iter().for_each(|&(.., rank, index)| ranks[rank].0[index].transfer_ns = transfer);
         from += members.len();
@@ -180,7 +200,7 @@ pub fn pair_up(ranks: &mut [(Vec<Visit>, i64)]) {
             (*found, *all) = (*found + usize::from(visit.transfer_ns.is_some()), *all + 1);
         }
         let is_collective = |kind: Kind| {
-            matches!(kind, Kind::Kernel(_)) || 100 * matched[&kind].0 >= MIN_HOST_MATCH_PERCENT * matched[&kind].1
+            matches!(kind, Kind::Kernel(..)) || 100 * matched[&kind].0 >= MIN_HOST_MATCH_PERCENT * matched[&kind].1
         };
         visits.retain(|visit| is_collective(visit.kind));
     }

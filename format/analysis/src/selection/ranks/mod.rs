@@ -37,6 +37,8 @@ pub struct Rank<'a> {
     pub clock_offset_ns: Option<i64>,
     /// That of its median step.
     usual_wait_ns: Option<u64>,
+    /// The index of each op that was paired with another rank's, and its time after the last rank arrived.
+    pub(crate) transfers: Vec<(usize, u64)>,
 }
 
 impl Rank<'_> {
@@ -135,6 +137,7 @@ fn describe<'a>(
             &mut by_step.values().filter(|_| is_known).map(|[waiting, all]| all.covered - waiting.covered),
         ),
         unpaired_ns: unpaired.extent.map(|_| unpaired.covered / steps).or(is_known.then_some(0)),
+        transfers: visits.iter().filter_map(|visit| visit.op.zip(visit.transfer_ns)).collect(),
         late_ns: None,
         is_straggler: None,
         clock_offset_ns: offset,

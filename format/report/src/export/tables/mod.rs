@@ -102,6 +102,11 @@ pub static TABLES: &[Export] = &[
         "model:text layer:text file:text line inner_file:text inner_line inner_function:text library:text cause:text \
          host_ns idle_ns",
     ),
+    view(
+        "collectives",
+        "device op:text group:text ranks bytes message_bytes calls total_ns error_percent:real exposed_ns model:text \
+         layer:text backward:bool file:text line",
+    ),
     view("ranges", "name:text domain:text kind:text calls host_ns gpu_ns error_percent:real kernels"),
     view("stalls", "name:text model:text layer:text reason:text percent:real samples apportioned:bool"),
     view(
