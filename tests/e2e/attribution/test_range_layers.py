@@ -68,10 +68,10 @@ def test_xla(record):
         "no thunk",
     )
     assert layers(record("TSL", module)) == {
-        "named": "jit_step/Dense_0/dot_general",
-        "comma in the name": "jit_step/transpose[permutation=(1, 0)]",
-        "empty name": "jit_step/loop_add_fusion",
-        "no name": "jit_step/copy.5",
+        "named": "Dense_0",
+        "comma in the name": "jit_step",
+        "empty name": "jit_step",
+        "no name": "jit_step",
         "no thunk": "jit_step",
     }
 

@@ -70,10 +70,10 @@ class SimulatedRun:
         self.gpu = start + us
         return round(start, 3)
 
-    def launch(self, name, us, blocks=1):
+    def launch(self, name, us, blocks=1, arguments=None):
         self.think(CALL_US)
         start = self.queue(us)
-        shape = {"grid": [blocks, 1, 1], "block": [128, 1, 1], "device": 0, "stream": 7}
+        shape = {"grid": [blocks, 1, 1], "block": [128, 1, 1], "device": 0, "stream": 7, **(arguments or {})}
         self.events.append(event("kernel", name, start, us, 7, 0, correlation=self.call("cudaLaunchKernel"), **shape))
 
     def copy(self, kind, size, us):

@@ -7,6 +7,7 @@ mod borrowed;
 mod code;
 mod database;
 mod frames;
+mod payloads;
 mod records;
 mod script;
 mod show;
@@ -44,6 +45,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "code", form: Form::Bytes, run: |input, _| code::run(input) },
     Target { name: "database", form: Form::Lines, run: |input, share| show::file(&database::build(input), share) },
     Target { name: "file", form: Form::Frames, run: show::file },
+    Target { name: "payloads", form: Form::Lines, run: |input, _| payloads::run(input) },
     Target { name: "records", form: Form::Lines, run: |input, share| show::file(&records::build(input), share) },
     Target { name: "text", form: Form::Bytes, run: |input, _| text::run(input) },
     Target { name: "torch", form: Form::Lines, run: show::file },

@@ -14,6 +14,8 @@ const SINGLES: &str = "Run Process Mode Device Text ThreadName Work Window Note 
                        CommandExit";
 const BATCHES: &str = "Call Activity Range GraphNode Sample Launch Timing Utilization";
 const FIRST_BATCH: u64 = 32;
+const PAYLOADS: &str = "PayloadSchema RangePayload";
+const FIRST_PAYLOAD: u64 = 85;
 const END: u64 = 11;
 /// The Parquet export writes several files for each, which would take most of the time.
 const MAX_SOURCES: u64 = 16;
@@ -29,6 +31,11 @@ struct Trace {
 }
 
 pub fn build(script: &[u8]) -> Vec<u8> {
+    build_with(script, |byte| byte)
+}
+
+/// `translate` is applied to each byte of each text.
+pub fn build_with(script: &[u8], translate: fn(u8) -> u8) -> Vec<u8> {
     let mut trace = Trace { file: file_header(), ..Trace::default() };
     for line in lines(script) {
         match &tokens(&line)[..] {
@@ -36,7 +43,9 @@ pub fn build(script: &[u8]) -> Vec<u8> {
                 trace.end_frame();
                 trace.source = number(source) % MAX_SOURCES;
             }
-            [Token::Word(name), fields @ ..] => kind(name).into_iter().for_each(|kind| trace.add(kind, fields)),
+            [Token::Word(name), fields @ ..] => {
+                kind(name).into_iter().for_each(|kind| trace.add(kind, fields, translate))
+            }
             _ => {}
         }
     }
@@ -48,7 +57,7 @@ fn kind(name: &str) -> Option<u64> {
     let among = |names: &str, first: u64| {
         (first..).zip(names.split(' ')).find(|(_, known)| *known == name).map(|(kind, _)| kind)
     };
-    among(SINGLES, 1).or(among(BATCHES, FIRST_BATCH))
+    among(SINGLES, 1).or(among(BATCHES, FIRST_BATCH)).or(among(PAYLOADS, FIRST_PAYLOAD))
 }
 
 fn number(token: &Token) -> u64 {
@@ -66,8 +75,8 @@ fn put(value: impl bincode::Encode, out: &mut Vec<u8>) {
 }
 
 impl Trace {
-    fn add(&mut self, kind: u64, fields: &[Token]) {
-        if kind >= FIRST_BATCH {
+    fn add(&mut self, kind: u64, fields: &[Token], translate: fn(u8) -> u8) {
+        if (FIRST_BATCH..FIRST_PAYLOAD).contains(&kind) {
             let row = fields.iter().map(number).collect();
             return match self.batches.iter_mut().find(|(known, _)| *known == kind) {
                 Some((_, rows)) => rows.push(row),
@@ -80,7 +89,7 @@ impl Trace {
         let mut payload = Vec::new();
         for field in fields {
             match field {
-                Token::Text(text) => put(text, &mut payload),
+                Token::Text(text) => put(Vec::from_iter(text.iter().copied().map(translate)), &mut payload),
                 word => put(number(word), &mut payload),
             }
         }

@@ -32,7 +32,7 @@ const COMPARED: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Kind {
-    /// With a hash of the name of its group, if that is known.
+    /// With a hash of what is known of its call, and is the same in all ranks.
     Kernel(KernelId, Option<u64>),
     /// Data leaves the GPU, and as much comes back: gloo, or MPI through the host.
     RoundTrip(u64),
@@ -75,10 +75,13 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
         let collective = work.kernel().filter(|id| profile.kernel(*id).class.role == Role::Collective);
         // Only two of a group's ranks take part in a send and its receive.
         let call = process.collective(work).filter(|call| !call.op.is_some_and(CollectiveOp::is_point_to_point));
-        let group = call.and_then(|call| call.group.as_ref()).map(|name| FixedState::default().hash_one(name));
-        let is_numbered = group.is_some() && process.collectives.has_all;
+        let shared = call.map(|call| {
+            let bytes = call.bytes.filter(|_| call.op != Some(CollectiveOp::AllToAll));
+            FixedState::default().hash_one((&call.group, call.op, bytes))
+        });
+        let is_numbered = call.is_some_and(|call| call.group.is_some()) && process.collectives.has_all;
         if let Some(id) = collective.filter(|_| is_simulated || is_numbered) {
-            launched.entry(Kind::Kernel(id, group)).or_default().push((op.call, index));
+            launched.entry(Kind::Kernel(id, shared)).or_default().push((op.call, index));
         }
         let Some(span) = process.span(op) else { continue };
         match work.job {
@@ -86,7 +89,7 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
                 let queued_ns = process.call(op).map_or(0, |call| span.end.saturating_sub(call.start));
                 let error_ns = if is_simulated { SIMULATION_ERROR_NS + queued_ns / SIMULATION_ERROR_PART } else { 0 };
                 kernels.push(Visit {
-                    kind: Kind::Kernel(id, group),
+                    kind: Kind::Kernel(id, shared),
                     span,
                     call: op.call,
                     op: Some(index),

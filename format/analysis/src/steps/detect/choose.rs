@@ -137,7 +137,7 @@ impl Chooser<'_> {
         // In a program without kernels the copies are the work, unless Python is only uploading weights.
         let copies =
             !self.run.has_kernels && !one.tokens(self.sequence).all(|token| token.uploads && token.call.is_some());
-        let computes = copies || self.has(one, |token| token.has_kernels && !token.backward);
+        let computes = copies || self.has(one, |token| token.has_forward_kernels);
         let prepares_model =
             !has_model && !is_graph && self.run.model_starts.is_some_and(|call| one.extent.last < call);
         let tunes = !has_model && !is_graph && self.has(one, |token| token.is_tuning);

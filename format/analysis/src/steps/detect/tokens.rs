@@ -73,6 +73,8 @@ pub struct Token {
     pub starts_optimizer: bool,
     pub is_graph: bool,
     pub has_kernels: bool,
+    /// A graph may have these beside backward ones.
+    pub has_forward_kernels: bool,
     pub uploads: bool,
     pub downloads: bool,
     /// A compiler launched it, to tune a kernel.
@@ -242,15 +244,21 @@ impl Builder<'_> {
         token.in_model |= in_model;
         token.backward |= work.backward;
         token.has_kernels |= work.kernel().is_some();
+        token.has_forward_kernels |= work.kernel().is_some() && !work.backward;
         token.uploads |= direction == Some(CopyDirection::HostToDevice);
         token.downloads |= direction == Some(CopyDirection::DeviceToHost);
     }
 
     fn launch_token(&mut self, caller: u32, index: u32) -> u32 {
         let work = &self.process.works[index as usize];
+        // XLA mixes the optimizer's kernels with those of the backward pass, so a run of them does not mark a step.
+        let calls_optimizer = || {
+            let caller = &self.process.callers[caller as usize];
+            caller.layer == LayerId::OPTIMIZER || caller.line == work.line
+        };
         let what = match work.job {
             _ if self.marked[index as usize] => What::Marked,
-            _ if work.launched_by == LayerId::OPTIMIZER => What::Optimizer,
+            _ if work.launched_by == LayerId::OPTIMIZER && calls_optimizer() => What::Optimizer,
             _ if work.line.is_some() && self.is_module(work.launched_by) => {
                 let layer = self.profile.layer(work.launched_by);
                 let model = layer.model.as_deref().unwrap_or_default();
