@@ -1,4 +1,4 @@
-"""What the payloads of NCCL's and XLA's NVTX ranges give. The two NCCL ranks share one GPU, so bandwidth is only shown."""
+"""What the payloads of NCCL's and XLA's NVTX ranges give. The ranks share one GPU, so bandwidth is not judged."""
 
 import sys
 from collections import Counter
@@ -43,7 +43,7 @@ def test_collectives_have_exact_bytes_and_calls(recordings: Recordings, figure: 
 def test_overlapping_groups_are_paired_by_communicator(recordings: Recordings, figure: Figure) -> None:
     name = "collectives-groups-whole"
     trace = record_ranks(recordings, name, "groups", "trace")
-    rows = {(row["rank"], row["line"]): row for row in steady(trace)[0].rows("collectives")}
+    rows = {(row["rank"], row["line"]): row for row in trace.rows("collectives")}
     for group in ("first group", "second group"):
         early, late = (rows[rank, line_of("torch_collectives.py", group)] for rank in range(2))
         waits = [row["wait_ns"] / row["calls"] for row in (early, late)]
@@ -74,7 +74,8 @@ def test_flax_kernels_have_their_module_and_line(
     figure(f"LM: {backward:.1%} backward, {own:.1%} on itself; {in_model:.1%} on its three main lines")
     figure(f"{len(whole.rows('steps'))} steps, {whole.path.stat().st_size:,} bytes, notes {sorted(whole.notes)}")
 
-    assert len(whole.rows("steps")) == recordings.measured(name)["steps"]
+    # The first call, which compiles, may be left out.
+    assert recordings.measured(name)["steps"] - len(whole.rows("steps")) in (0, 1)
     assert not [path for path in layers if set(path) & set("(#")], sorted(layers)
     # A matmul has two in its backward pass.
     for path in ("LM/head", "LM/Block_1/up", "LM/Block_2/down"):

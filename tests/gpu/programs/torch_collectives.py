@@ -92,7 +92,14 @@ def graph() -> Case:
     captured = torch.cuda.CUDAGraph()
     with torch.cuda.graph(captured, capture_error_mode="thread_local"):
         body()
-    return captured.replay, [("all-reduce", 4 << 10, 1), ("all-reduce", 4 << 16, 1)]
+
+    def step() -> None:
+        captured.replay()
+        # This also keeps the graph's tensors alive.
+        small.zero_()
+        large.zero_()
+
+    return step, [("all-reduce", 4 << 10, 1), ("all-reduce", 4 << 16, 1)]
 
 
 def main() -> None:

@@ -118,7 +118,8 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
     process.ops = ops;
     // A range that launches nothing, such as one around loading a batch, still has host time.
     let paths = (0..process.ranges.paths.len() as u32).map(PathId);
-    process.range_layers = paths.map(|path| range_layers.of(Some(path), &process.ranges, shared).layer).collect();
+    let sites = paths.map(|path| range_layers.of(Some(path), &process.ranges, shared));
+    (process.range_layers, process.range_lines) = sites.map(|site| (site.layer, (site.line, site.backward))).unzip();
     process.has_python |= attributed.iter().any(|work| work.line.is_some());
     if process.is_resolved {
         shapes::count_calls_once(process, &mut attributed);

@@ -143,7 +143,7 @@ impl NcclCalls {
                 thread.group_depth = thread.group_depth.saturating_sub(1);
                 thread.grouped.take_if(|_| thread.group_depth == 0)
             }
-            // Older releases have calls inside calls, as `ncclBcast` has.
+            // A call that another call makes is part of that one.
             Function::Collective(message) if thread.open.is_none() => {
                 if thread.group_depth > 0 {
                     thread.grouped = Some(thread.grouped.map_or(Batch::of(message), |batch| batch.with(message)));

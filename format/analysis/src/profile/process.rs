@@ -63,6 +63,8 @@ pub struct Process {
     pub(crate) ranges: Ranges,
     /// The layer that each path of `ranges` stands for.
     pub(crate) range_layers: Vec<Option<LayerId>>,
+    /// For each path of `ranges`, the line that XLA gives it, and whether it is part of a backward pass.
+    pub(crate) range_lines: Vec<(Option<LineId>, bool)>,
     /// By time.
     pub(crate) samples: Vec<Sample>,
     /// By correlation id. Only an imported file has any.

@@ -37,12 +37,16 @@ impl Node {
         let mut work = LaunchDesc { job: self.job?, op: None, ..replay };
         let Some((Captured { call_site, thread, time }, owner)) = self.capture else { return Some(work) };
         work.collective = process.collectives.at(thread, time);
-        let range = || *process.range_layers.get(process.ranges.open_at(thread, time)?.0 as usize)?;
+        let path = process.ranges.open_at(thread, time).map(|path| path.0 as usize);
+        let range = || *process.range_layers.get(path?)?;
         if let Some(layer) = owner.or_else(|| range().filter(|_| call_site.owner == Owner::Nobody)) {
             (work.layer, work.launched_by) = (layer, layer);
         }
         if call_site.line.is_some() {
             (work.line, work.backward, work.op) = (call_site.line, call_site.backward, call_site.op);
+        }
+        if let Some(&(line, backward)) = path.and_then(|path| process.range_lines.get(path)) {
+            (work.line, work.backward) = (line.or(work.line), backward || work.backward);
         }
         Some(work)
     }
