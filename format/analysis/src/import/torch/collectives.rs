@@ -5,7 +5,6 @@ use foldhash::HashMap;
 use kerntap_trace::ThreadId;
 
 use super::event::{Arguments, Event, id};
-use super::gather::Events;
 use crate::import::json::Value;
 use crate::interner::Interner;
 use crate::profile::collectives::{CollectiveCall, CollectiveOp};
@@ -21,7 +20,7 @@ pub struct Collectives {
 }
 
 impl Collectives {
-    /// Returns an index for [`Collectives::by_correlation`].
+    /// Returns an index for [`Collectives::call`].
     #[inline]
     pub fn of_kernel(&mut self, arguments: &Arguments) -> Option<u32> {
         described(arguments).map(|call| self.calls.intern(call))
@@ -40,22 +39,16 @@ impl Collectives {
         self.scopes.values_mut().flatten().for_each(|scopes| scopes.sort_unstable());
     }
 
-    /// The scopes must be sorted.
-    pub fn by_correlation(&self, events: &Events) -> HashMap<u32, CollectiveCall> {
-        if self.calls.is_empty() {
-            return HashMap::default();
-        }
-        let around = events.calls.iter().filter_map(|call| {
-            let time = call.start.midpoint(call.end.max(call.start));
-            let index = self.scopes.get(&(call.pid, call.thread))?.iter().find_map(|scopes| {
-                let (_, end, index) = scopes[scopes.partition_point(|scope| scope.0 <= time).checked_sub(1)?];
-                (time <= end).then_some(index)
-            });
-            Some((call.correlation.0, index?))
-        });
-        let own = events.executions.iter().filter_map(|kernel| Some((kernel.correlation.0, kernel.collective?)));
-        let all = around.chain(own).filter(|(correlation, _)| *correlation != 0);
-        all.map(|(correlation, index)| (correlation, self.calls[index as usize].clone())).collect()
+    /// The index of the call around a time. The scopes must be sorted.
+    pub fn around(&self, pid: u32, thread: ThreadId, time: i64) -> Option<u32> {
+        self.scopes.get(&(pid, thread))?.iter().find_map(|scopes| {
+            let (_, end, index) = scopes[scopes.partition_point(|scope| scope.0 <= time).checked_sub(1)?];
+            (time <= end).then_some(index)
+        })
+    }
+
+    pub fn call(&self, index: u32) -> &CollectiveCall {
+        &self.calls[index as usize]
     }
 }
 

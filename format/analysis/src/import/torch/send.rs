@@ -15,6 +15,7 @@ use super::repair::unlisted_device;
 use super::requesters::with_requesters;
 use super::stacks::{Frame, StackId};
 use crate::import::Sink;
+use crate::profile::collectives::CollectiveCall;
 
 /// In nanoseconds since 1970, a time in 2001. Earlier ones count from a base.
 const WALL_CLOCK: i64 = 1_000_000_000_000_000_000;
@@ -40,7 +41,7 @@ pub fn send(
     process.cycles.push(cycle);
     let ImportedProcess { texts, stacks, works, devices, memory: sent_memory, .. } = process;
     let extras = sink.extras.entry(source).or_default();
-    extras.collectives.extend(file.collectives.by_correlation(&events));
+    extras.collectives.extend(collectives(&events, file));
     let Events { executions, mut calls, mut annotations, scopes, memory } = events;
 
     let send = &mut |record| (sink.record)(source, record);
@@ -147,6 +148,17 @@ pub fn send(
     }
     send(Record::Window(Window::Closed(clock(last))));
     send(Record::End(clock(last)));
+}
+
+/// By the correlation id of the launch. What a kernel says of itself comes last, and so takes the place of the rest.
+fn collectives(events: &Events, file: &Gathered) -> impl Iterator<Item = (u32, CollectiveCall)> {
+    let around = events.calls.iter().filter_map(|call| {
+        let middle = call.start.midpoint(call.end.max(call.start));
+        Some((call.correlation.0, file.collectives.around(call.pid, call.thread, middle)?))
+    });
+    let own = events.executions.iter().filter_map(|kernel| Some((kernel.correlation.0, kernel.collective?)));
+    let all = around.chain(own).filter(|(correlation, _)| *correlation != 0);
+    all.map(|(correlation, index)| (correlation, file.collectives.call(index).clone()))
 }
 
 /// Cuts a silence into the periods that get one sample each.
