@@ -5,6 +5,7 @@
 use crate::compiled::{CompiledCall, CompiledGraph, CompiledSite, ModuleTree, SourceOutline};
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
 use crate::graphs::{GraphLayout, GraphState, GraphTimes};
+use crate::payloads::{PayloadSchema, RangePayload};
 use crate::sampled_calls::{SampledCall, SampledFunction, UnlistedCalls};
 use crate::{
     Activity, AutogradThread, Call, CountersAsked, Device, DeviceUsage, Disturbance, Dla, Exit, GpuFault, GraphNode,
@@ -141,6 +142,8 @@ records! {
         82 => CompiledSite(CompiledSite),
         83 => ModuleTree(ModuleTree),
         84 => SourceOutline(SourceOutline),
+        85 => PayloadSchema(PayloadSchema),
+        86 => RangePayload(RangePayload),
         60 => GraphLayout(GraphLayout),
         61 => GraphState(GraphState),
         62 => GraphTimes(GraphTimes),

@@ -27,6 +27,11 @@ struct Trace {
 }
 
 pub fn build(script: &[u8]) -> Vec<u8> {
+    build_with(script, |byte| byte)
+}
+
+/// `translate` is applied to each byte of each text.
+pub fn build_with(script: &[u8], translate: fn(u8) -> u8) -> Vec<u8> {
     let mut trace = Trace { file: file_header(), ..Trace::default() };
     for line in lines(script) {
         match &tokens(&line)[..] {
@@ -34,7 +39,9 @@ pub fn build(script: &[u8]) -> Vec<u8> {
                 trace.end_frame();
                 trace.source = number(source) % MAX_SOURCES;
             }
-            [Token::Word(name), fields @ ..] => kind(name).into_iter().for_each(|kind| trace.add(kind, fields)),
+            [Token::Word(name), fields @ ..] => {
+                kind(name).into_iter().for_each(|kind| trace.add(kind, fields, translate))
+            }
             _ => {}
         }
     }
@@ -74,7 +81,7 @@ fn put(value: impl bincode::Encode, out: &mut Vec<u8>) {
 }
 
 impl Trace {
-    fn add(&mut self, (kind, is_batch): (u64, bool), fields: &[Token]) {
+    fn add(&mut self, (kind, is_batch): (u64, bool), fields: &[Token], translate: fn(u8) -> u8) {
         if is_batch {
             let row = fields.iter().map(number).collect();
             return match self.batches.iter_mut().find(|(known, _)| *known == kind) {
@@ -88,7 +95,7 @@ impl Trace {
         let mut payload = Vec::new();
         for field in fields {
             match field {
-                Token::Text(text) => put(text, &mut payload),
+                Token::Text(text) => put(Vec::from_iter(text.iter().copied().map(translate)), &mut payload),
                 word => put(number(word), &mut payload),
             }
         }

@@ -24,6 +24,8 @@ pub struct LaunchDesc {
     pub estimated: bool,
     /// The PyTorch op's description, and whether this is the first work of one call of it.
     pub(crate) op: Option<(NameId, bool)>,
+    /// For a communication kernel, an index into the calls of its process's collectives.
+    pub(crate) collective: Option<u32>,
 }
 
 impl LaunchDesc {
@@ -39,6 +41,7 @@ impl LaunchDesc {
             fused_layers: None,
             estimated: false,
             op: None,
+            collective: None,
         }
     }
 

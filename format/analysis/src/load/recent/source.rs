@@ -112,6 +112,8 @@ impl Source {
             | Record::ModuleTree(_)
             | Record::SourceOutline(_)
             | Record::AutogradThread(_)
+            | Record::PayloadSchema(_)
+            | Record::RangePayload(_)
             | Record::GraphNodes(_)
             | Record::GraphLayout(_)
             | Record::GraphState(_)
