@@ -15,6 +15,7 @@ mod cuda;
 mod launcher;
 mod python;
 mod pytorch;
+mod unwind;
 
 // The binding of CUPTI, which takes the driver's handles.
 mod cupti;

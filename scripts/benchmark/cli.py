@@ -6,12 +6,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import features, imports, memory, overhead, page, report_speed, size, soak, start
+from benchmark import features, imports, memory, native, overhead, page, report_speed, size, soak, start
 from benchmark.common import SCRIPTS, BenchError
 
 COMMANDS = {
     "overhead": overhead,
     "features": features,
+    "native": native,
     "size": size,
     "memory": memory,
     "start": start,

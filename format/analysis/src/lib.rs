@@ -8,6 +8,7 @@ mod interner;
 mod kernel;
 mod median;
 pub mod metrics;
+mod native_file;
 mod ops;
 mod python_file;
 mod shell;
@@ -34,7 +35,7 @@ pub mod diff;
 
 pub use kernel::{Answer, Kernel, KernelName, Verdict};
 pub use kerntap_trace::{
-    Allocator, CopyDirection, CounterKind, Device, Memory, MemoryCategory, Note, NoteId, ReadError,
+    Allocator, CopyDirection, CounterKind, Device, Memory, MemoryCategory, Note, NoteId, ReadError, ThreadState,
 };
 pub use load::{Lines, RecentRecords, has_no_work, load, load_with_lines};
 pub use ops::OpShape;

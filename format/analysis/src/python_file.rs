@@ -83,6 +83,7 @@ impl Author {
             || has_any(file, &FETCHED)
             || starts_with_one_of(file, KNOWN_PACKAGES)
             || is_console_script(file)
+            || crate::native_file::is_library_source(file)
         {
             Self::Library
         } else {

@@ -4,6 +4,7 @@
 
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
 use crate::graphs::{GraphLayout, GraphState, GraphTimes};
+use crate::native::{NativeBinary, NativeSite, NativeSymbols, ThreadSample};
 use crate::sampled_calls::{SampledCall, SampledFunction, UnlistedCalls};
 use crate::{
     Activity, AutogradThread, Call, CountersAsked, Device, DeviceUsage, Disturbance, Dla, Exit, GpuFault, GraphNode,
@@ -128,6 +129,10 @@ records! {
         70 => SamplesCalls(Nanos),
         71 => SampledFunction(SampledFunction),
         72 => UnlistedCalls(Vec<UnlistedCalls>),
+        90 => NativeBinary(NativeBinary),
+        91 => NativeSite(NativeSite),
+        92 => NativeSymbols(NativeSymbols),
+        93 => ThreadSample(ThreadSample),
         31 => Progress(Progress),
         48 => GpuFault(GpuFault),
         49 => KernelAsserts(KernelAsserts),

@@ -19,6 +19,7 @@ mod machine;
 mod machine_code;
 mod mailbox;
 mod memory;
+mod native;
 mod note_id;
 mod origin;
 mod progress;
@@ -53,6 +54,7 @@ pub use memory::{
     Allocator, DeviceUsage, HeldBlocks, MemoryCategory, MemoryFailure, MemoryFloor, MemoryHolder, MemoryLevel,
     MemorySnapshot, MemoryTotals, SnapshotReason, UsageReading,
 };
+pub use native::{Binary, NativeBinary, NativeSite, NativeSymbols, SourceFrame, ThreadSample, ThreadState};
 pub use note_id::NoteId;
 pub use origin::{AutogradThread, Layer, OpSite, Origin, Site, StackFrame};
 pub use progress::{BlockingCall, GpuFault, KernelAsserts, Progress, ProgressReason, StreamProgress, ThreadStack};

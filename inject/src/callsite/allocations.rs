@@ -82,7 +82,9 @@ impl CallSites {
     /// Returns the site with its phase packed in, and in a backward pass the running node.
     #[inline(never)]
     fn walk_allocation(&self, sink: &Sink, state: &mut StackWalkState) -> (SiteId, Option<Node>) {
-        let Some(python) = self.python.get() else { return Default::default() };
+        let Some(python) = self.python.get() else {
+            return (self.native_site(sink, state).unwrap_or_default().0, None);
+        };
         let hash = state.walker.walk(python).hash;
         let allocations = &mut state.allocations;
         allocations.since_new_site = allocations.since_new_site.wrapping_add(1);
@@ -95,6 +97,11 @@ impl CallSites {
         let forward = if hash == 0 || state.goes_backward { None } else { find(state, None) };
         let node = if forward.is_none() { self.running_node(sink, state) } else { None };
         let cached = forward.or_else(|| find(state, node));
+        if hash == 0
+            && let Some((site, _)) = self.native_site(sink, state)
+        {
+            return (pack(site, Phase::Other), None);
+        }
         (cached.unwrap_or_else(|| self.resolve_allocation(sink, python, state, node)), node)
     }
 

@@ -1,4 +1,4 @@
-//! Finds the call site of a CUDA call: its Python stack and its layer.
+//! Finds the call site of a CUDA call: its Python stack and its layer, or else its [`native`] stack.
 //!
 //! In the steady state that is one walk over the thread's frames, hashed as it goes, and one lookup in the thread's
 //! cache. The [`resolver`] handles a miss, and checks the modules on the stack against their model.
@@ -8,6 +8,7 @@ mod autograd;
 mod checks;
 pub mod layers;
 mod models;
+mod native;
 mod other_threads;
 mod parameters;
 mod repeats;
@@ -15,24 +16,27 @@ mod resolver;
 mod sampler;
 mod shape_capture;
 mod site_cache;
+mod thread_sampler;
 mod tree;
 mod walk;
 
 use std::sync::OnceLock;
 
-use kerntap_trace::{AutogradThread, Nanos, Note, NoteId, Origin, Record, SiteId, ThreadId, ThreadStack};
+use kerntap_trace::{AutogradThread, Nanos, Note, NoteId, Origin, Record, Settings, SiteId, ThreadId, ThreadStack};
 use parking_lot::Mutex;
 
 use self::allocations::AllocationState;
 use self::autograd::Autograd;
 use self::checks::Checks;
 use self::layers::Layers;
+use self::native::{NativeSites, NativeState};
 pub use self::parameters::Parameter;
 use self::parameters::ParameterSearch;
 use self::resolver::{Request, Resolved, Resolver, define_layer};
 use self::sampler::LastCall;
 use self::shape_capture::ShapeCapture;
 use self::site_cache::{Generations, SiteCache};
+use self::thread_sampler::CallingThreads;
 use self::walk::{Stack, Walker};
 use crate::os::{Batched, Copied, Direct};
 use crate::python::Python;
@@ -41,6 +45,9 @@ use crate::sink::Sink;
 #[derive(Default)]
 pub struct CallSites {
     python: OnceLock<Python>,
+    /// `None` under `--no-python`.
+    native: Option<NativeSites>,
+    calling_threads: CallingThreads,
     /// Set once PyTorch is loaded, to `None` if it lacks what is needed.
     autograd: OnceLock<Option<Autograd>>,
     shape_capture: ShapeCapture,
@@ -62,6 +69,7 @@ pub struct StackWalkState {
     /// The hash of the last CUDA call's stack.
     last_call: u64,
     known_to_autograd: bool,
+    known_to_sampler: bool,
     /// It has been seen to run a backward pass.
     goes_backward: bool,
     watch: usize,
@@ -70,6 +78,7 @@ pub struct StackWalkState {
     /// The stack of the call in progress.
     ahead: Option<Stack>,
     pub allocations: AllocationState,
+    native: NativeState,
 }
 
 impl StackWalkState {
@@ -95,15 +104,14 @@ impl StackWalkState {
 }
 
 impl CallSites {
-    pub fn new(keeps_layers: bool) -> Self {
-        Self { layers: keeps_layers.then(Box::default), ..Self::default() }
+    pub fn new(settings: &Settings) -> Self {
+        let native = (!settings.no_python).then(NativeSites::default);
+        Self { native, layers: settings.counters.is_some().then(Box::default), ..Self::default() }
     }
 
     /// The sampler thread. It ends with the recording.
     pub fn sample_gaps(&self, sink: &Sink) {
-        if let Some(python) = self.python.get() {
-            self.last_call.sample_gaps(sink, python);
-        }
+        self.last_call.sample_gaps(sink, self.python.get(), &self.calling_threads);
     }
 
     /// Every Python thread's stack, the main thread's first. It needs no GIL, and makes only reads that cannot fault.
@@ -150,8 +158,9 @@ impl CallSites {
         }
     }
 
-    pub fn has_python(&self) -> bool {
-        self.python.get().is_some()
+    #[inline]
+    pub fn reads_stacks(&self) -> bool {
+        self.native.is_some()
     }
 
     /// A count that rises when a model is first called, and when a known one is found to have other modules.
@@ -202,7 +211,15 @@ impl CallSites {
         now: Nanos,
         is_work: bool,
     ) -> Origin {
-        let Some(python) = self.python.get() else { return Origin::default() };
+        if !state.known_to_sampler {
+            state.known_to_sampler = true;
+            self.calling_threads.add(thread);
+        }
+        let Some(python) = self.python.get() else {
+            let site;
+            (site, state.was_new) = self.native_site(sink, state).unwrap_or_default();
+            return Origin { site, ..Origin::default() };
+        };
         let stack = state.ahead.take().unwrap_or_else(|| state.walker.walk(python));
         state.last_call = stack.hash;
         if let Some(thread_state) = stack.thread_state
@@ -224,10 +241,21 @@ impl CallSites {
             }
             None => self.resolve(sink, python, state, forward_thread).unwrap_or_default(),
         };
+        if stack.hash == 0
+            && let Some(native) = self.native_site(sink, state)
+        {
+            (origin.site, state.was_new) = native;
+        }
         if is_work && sink.config.settings.shapes {
             origin.site = self.shape_capture.refine(sink, origin.site, state.was_new);
         }
         origin
+    }
+
+    /// For a thread with no Python frame. Autograd's threads are left out, as their lines are the forward pass's.
+    #[inline]
+    fn native_site(&self, sink: &Sink, state: &mut StackWalkState) -> Option<(SiteId, bool)> {
+        if state.goes_backward { None } else { self.native.as_ref()?.find(sink, &mut state.native) }
     }
 
     /// Autograd's numbers, and in a backward pass the thread that went forward.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use kerntap_trace::{Nanos, Sample, ThreadId};
 
 use super::other_threads::site;
+use super::thread_sampler::{CallingThreads, ThreadSampler};
 use crate::os::{self, Copied, Memory};
 use crate::python::Python;
 use crate::sink::{Event, Sink};
@@ -77,7 +78,8 @@ impl LastCall {
     }
 
     /// Samples the stacks of the watched threads until the recording ends.
-    pub fn sample_gaps(&self, sink: &Sink, python: &Python) {
+    pub fn sample_gaps(&self, sink: &Sink, python: Option<&Python>, calling_threads: &CallingThreads) {
+        let mut thread_sampler = ThreadSampler::new();
         let (mut collecting_flag, mut last_sample) = (None, 0);
         let (mut alert_until, mut silence) = (os::now().0 + ALERT_FOR_NS, None);
         while !sink.status.has_ended() {
@@ -95,12 +97,19 @@ impl LastCall {
             last_sample = time.0;
             for (thread, state) in self.threads.iter().zip(&self.states) {
                 let (thread, state) = (ThreadId(thread.load(Relaxed)), state.load(Relaxed));
-                let Some(site) = (state != 0).then(|| site(sink, python, state)).flatten() else { continue };
+                let Some(python) = python.filter(|_| state != 0) else { continue };
+                let Some(site) = site(sink, python, state) else { continue };
                 let flag = *collecting_flag.get_or_insert_with(|| python.collecting_flag(state));
                 let collecting = flag.and_then(|flag| Copied::new().int(flag)).is_some_and(|flag| flag != 0);
                 // If a call has begun meanwhile, what was seen is no longer the silence.
                 if self.returned.load(Relaxed) == last_call {
                     sink.send(Event::Sample(Sample { thread, time, site, collecting }));
+                }
+            }
+            if let Some(sampler) = &mut thread_sampler {
+                let samples = sampler.sample(sink, calling_threads, time, quiet);
+                if self.returned.load(Relaxed) == last_call {
+                    samples.into_iter().for_each(|sample| sink.send(Event::ThreadSample(sample)));
                 }
             }
         }

@@ -5,6 +5,7 @@
 
 mod allocator;
 mod attach;
+mod dlclose;
 mod dlsym;
 mod doctor;
 mod entry_points;

@@ -9,8 +9,10 @@ pub mod imports;
 mod memory;
 mod pages;
 mod panic;
+pub mod perf;
 mod snapshot;
 pub mod symbol;
+pub mod task;
 mod time;
 
 pub use batched::Batched;

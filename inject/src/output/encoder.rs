@@ -107,6 +107,8 @@ impl<W: Write> Encoder<W> {
             Event::Range(event) => self.writer.range(event),
             Event::GraphNode(node) => self.writer.graph_node(node),
             Event::Sample(sample) => self.writer.sample(sample),
+            Event::ThreadSample(sample) if !self.listing.covers(sample.time) => Ok(()),
+            Event::ThreadSample(sample) => self.writer.record(&Record::ThreadSample(sample)),
             Event::Definition(record, bytes) => {
                 self.session.sink().release(bytes);
                 self.writer.record(&record)

@@ -21,10 +21,8 @@ pub struct Part {
 impl Part {
     /// Call on the thread that will write.
     pub fn create(path: PathBuf, contained: bool) -> io::Result<Self> {
-        // Gives this thread an empty descriptor table of its own, out of the program's reach. Before Linux 5.9 the call
-        // fails, and the check before each write has to do.
-        // SAFETY: with this flag, only the thread's new copy of the table is touched.
-        unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
+        // Where this fails, the check before each write has to do.
+        crate::os::task::leave_descriptor_table();
         let file = open(OpenOptions::new().create_new(true), &path)?;
         if contained {
             let _ = file.set_permissions(Permissions::from_mode(0o644));

@@ -18,7 +18,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(sink: Sink, driver: Driver, earlier: Option<&Self>) -> Self {
         Self {
-            call_sites: CallSites::new(sink.config.settings.counters.is_some()),
+            call_sites: CallSites::new(&sink.config.settings),
             sink,
             driver,
             cuda_variables: CudaVariables::read(),

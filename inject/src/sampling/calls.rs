@@ -264,7 +264,7 @@ impl Hook<'_> {
         if effect.is_key_call() {
             call_sites.last_call.call_ends(end);
         }
-        if effect.is_key_call() && call_sites.has_python() {
+        if effect.is_key_call() && call_sites.reads_stacks() {
             let is_in_burst = !self.is_setup && bursts.walks(&mut self.thread.sampling.unwalked, is_new);
             if is_in_burst || self.is_setup || end.0.saturating_sub(start.0) > LONG_CALL_NS {
                 origin = call_sites.of_call(sink, thread, &mut self.thread.stack_walk, end, effect.has_work());

@@ -79,7 +79,7 @@ pub unsafe fn around(
     }
 
     let mut origin = Origin::default();
-    if recorder.call_sites.has_python() {
+    if recorder.call_sites.reads_stacks() {
         recorder.call_sites.last_call.call_ends(time);
         let has_rested = state.unwalked > 0;
         let is_in_burst = sampling.bursts.walks(&mut state.unwalked, found.is_new_function);

@@ -2,7 +2,7 @@
 
 use kerntap_trace::{
     CallEffect, Correlation, GraphNode, Job, Launch, Launched, Nanos, Origin, Place, RangeEvent, Record, Sample,
-    SampledCall, ThreadId, Timing, Utilization, WorkId,
+    SampledCall, ThreadId, ThreadSample, Timing, Utilization, WorkId,
 };
 
 use super::memory_event::MemoryEvent;
@@ -26,6 +26,7 @@ pub enum Event {
     Range(RangeEvent),
     GraphNode(GraphNode),
     Sample(Sample),
+    ThreadSample(ThreadSample),
     /// A record that others refer to, and the bytes that it has on the heap.
     Definition(Box<Record>, usize),
 }

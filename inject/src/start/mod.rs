@@ -88,7 +88,7 @@ pub fn run_threads(session: &'static Session) {
     output::FlushResponder::new(session).announce();
     let spawned = spawn("kerntap-writer", move || output::run(session))
         .and_then(|()| spawn("kerntap-control", move || control::run(session)));
-    if spawned.is_ok() && session.recorder.call_sites.has_python() {
+    if spawned.is_ok() && session.recorder.call_sites.reads_stacks() {
         // Without it, long gaps are blamed on the line of the launch that ends them.
         let _ = spawn("kerntap-sampler", move || session.recorder.call_sites.sample_gaps(session.sink()));
     }

@@ -68,7 +68,7 @@ pub struct Recording {
         ("off", "Only between cudaProfilerStart and cudaProfilerStop", true),
     ]))]
     pub wait_for_start: bool,
-    /// Leave out Python lines and nn.Module layers
+    /// Read no stacks: leave out lines, native ones too, and nn.Module layers
     #[arg(long)]
     no_python: bool,
     /// Do not record allocations of GPU memory

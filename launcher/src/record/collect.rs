@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use kerntap_trace::{Folder, Note, Record};
 
+use super::symbols;
 use crate::host::shell;
 use crate::output::console::say;
 use crate::output::destination::Destination;
@@ -17,7 +18,8 @@ pub fn write(
     notes: &[Note],
     observed: Vec<Record>,
 ) -> Result<()> {
-    let records: Vec<Record> = notes.iter().cloned().map(Record::Note).chain(observed).collect();
+    let records: Vec<Record> =
+        notes.iter().cloned().map(Record::Note).chain(observed).chain(symbols::find(folder)).collect();
     destination.write(|file| folder.collect(command, &records, file)).map_err(|error| {
         notes.iter().for_each(|note| say(&note.message));
         if !folder.parts().is_ok_and(|parts| !parts.is_empty()) {

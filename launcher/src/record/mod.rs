@@ -12,4 +12,5 @@ mod progress;
 mod start_hint;
 pub mod sudo;
 pub mod supervise;
+mod symbols;
 mod venue;

@@ -72,7 +72,11 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
         }
     };
     process.callers = callers.iter().map(caller).collect();
-    process.has_python = process.callers.iter().any(|caller| caller.line.is_some());
+    let lines = || process.callers.iter().filter_map(|caller| caller.line);
+    process.has_python = lines().any(|line| !shared.native_lines.contains(&line));
+    process.has_lines = lines().next().is_some();
+    process.thread_samples.iter_mut().for_each(|sample| sample.time = relative(sample.time));
+    process.thread_samples.sort_by_key(|sample| sample.time);
     process.samples.iter_mut().for_each(|sample| sample.time = relative(sample.time));
     process.samples.sort_by_key(|sample| sample.time);
 

@@ -132,6 +132,10 @@ impl CallSiteResolver {
         self.sites.insert(site.id, read_site(site, name, &mut self.main_is_a_file, shared));
     }
 
+    pub fn add_native_site(&mut self, id: SiteId, call_site: CallSite) {
+        self.sites.insert(id, SiteDefinition { call_site, ..SiteDefinition::default() });
+    }
+
     pub fn add_op_site(&mut self, op: &trace::OpSite, name: NameId) {
         let site = self.site(op.site);
         let call_site = CallSite { op: Some((name, op.first)), ..site.call_site };

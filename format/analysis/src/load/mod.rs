@@ -19,6 +19,7 @@ mod limits;
 mod liveness;
 mod local_ranks;
 mod memory;
+mod native;
 mod order;
 mod process;
 mod progress;
@@ -113,6 +114,9 @@ impl Gathering {
     fn add(&mut self, source: SourceId, record: Record) {
         match record {
             Record::Run(run) => self.runs.push(run),
+            Record::NativeSymbols(found) => {
+                self.shared.symbols.entry(found.binary).or_default().extend(found.addresses)
+            }
             Record::Dla(core) => self.dla.push(core),
             Record::DeviceUsage(usage) => self.usages.push(usage),
             Record::CommandExit(exit) => self.command_exits.push(exit),

@@ -20,6 +20,7 @@ use super::launched::{LaunchLog, Seen};
 use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_TIME, MAX_UNLISTED, MAX_VARIANTS};
 use super::local_ranks::TaskProcess;
 use super::memory::{self, MemoryLoader};
+use super::native::NativeLoader;
 use super::order::sort_nearly_sorted;
 use super::progress::ProgressLoader;
 use super::ranges::RangeBuilder;
@@ -33,6 +34,8 @@ use super::unclosed_ranges::Context;
 use super::{code_loading, gpu_times, liveness, unfinished, unlisted};
 use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
+use crate::native_file::library_name;
+use crate::profile::ThreadSample;
 use crate::profile::ranges::Label;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
 use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Tally};
@@ -59,6 +62,7 @@ pub struct ProcessLoader {
     graphs: HashMap<u32, u32>,
     callers: Interner<(TextId, ThreadId, CallSite)>,
     call_sites: CallSiteResolver,
+    native: NativeLoader,
     nvtx_named: foldhash::HashSet<ThreadId>,
     ranges: RangeBuilder,
     dropped: u64,
@@ -213,6 +217,13 @@ impl ProcessLoader {
             Record::Utilizations(rows) => rows.into_iter().for_each(|row| self.counters.add_utilization(row)),
             Record::Disturbance(held) => self.disturbed.add(held),
             Record::Site(site) => self.call_sites.add_site(&site, &self.texts, shared),
+            Record::NativeBinary(binary) => self.native.add_binary(binary),
+            Record::NativeSite(site) => self.call_sites.add_native_site(site.id, self.native.call_site(&site, shared)),
+            Record::ThreadSample(trace::ThreadSample { thread, time, state, binary }) => {
+                let library = self.texts.get(&binary).and_then(|path| library_name(shared.text(*path)));
+                let library = library.map(str::to_owned).map(|name| shared.name(name));
+                self.process.thread_samples.push(ThreadSample { time: time.0, thread, state, library });
+            }
             Record::OpSite(op) => {
                 let name = self.name(op.op, shared);
                 self.call_sites.add_op_site(&op, name);
@@ -242,6 +253,7 @@ impl ProcessLoader {
             }
             // These describe the whole run, and `load_with_lines` takes them before they get here.
             Record::Run(_) | Record::Dla(_) | Record::Note(_) | Record::DeviceUsage(_) | Record::CommandExit(_) => {}
+            Record::NativeSymbols(_) => {}
         }
     }
 

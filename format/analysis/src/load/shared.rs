@@ -1,6 +1,7 @@
 //! The state that the loaders of all processes add to.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use kerntap_trace::{Binary, SourceFrame};
 
 use super::findings::Findings;
 use super::frames::Lines;
@@ -8,7 +9,7 @@ use super::unclosed_ranges::UnclosedRanges;
 use crate::interner::Interner;
 use crate::profile::StackNode;
 use crate::profile::layers::Layers;
-use crate::{KernelId, Line, NameId};
+use crate::{KernelId, Line, LineId, NameId};
 
 /// The name of anything whose definition is missing from the trace.
 pub const UNKNOWN: &str = "(unknown)";
@@ -22,6 +23,10 @@ pub(crate) struct Shared {
     /// By mangled name. It is true if any version of the kernel can.
     pub can_assert: HashMap<NameId, bool>,
     pub lines: Interner<Line>,
+    /// The lines that are not Python's.
+    pub native_lines: HashSet<LineId>,
+    /// By an address in the binary.
+    pub symbols: HashMap<Binary, HashMap<u64, Vec<SourceFrame>>>,
     pub stacks: Interner<StackNode>,
     pub layers: Layers,
     pub findings: Findings,

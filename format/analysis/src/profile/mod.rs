@@ -14,6 +14,7 @@ pub(crate) mod progress;
 pub(crate) mod ranges;
 mod stacks;
 mod tally;
+mod thread_sample;
 pub(crate) mod timeline;
 pub(crate) mod utilization;
 
@@ -35,6 +36,7 @@ pub use self::progress::Fault;
 pub(crate) use self::stacks::{StackId, StackNode};
 pub(crate) use self::tally::ErrorBars;
 pub use self::tally::Tally;
+pub(crate) use self::thread_sample::ThreadSample;
 pub use self::timeline::Span;
 pub use self::utilization::{UtilizationSample, UtilizationSeries};
 use crate::kernel::{Kernel, KernelName, distinguish};

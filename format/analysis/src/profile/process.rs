@@ -71,6 +71,10 @@ pub struct Process {
     pub(crate) is_resolved: bool,
     /// Some call has a line.
     pub(crate) has_python: bool,
+    /// Of Python or of native code.
+    pub(crate) has_lines: bool,
+    /// By time.
+    pub(crate) thread_samples: Vec<super::thread_sample::ThreadSample>,
     pub(crate) counters: Counters,
     /// It is filled in only by [`RecentRecords`](crate::RecentRecords).
     pub recency: Recency,

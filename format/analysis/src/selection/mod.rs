@@ -132,9 +132,9 @@ impl<'a> Selection<'a> {
             && self.profile.processes.iter().any(|process| !process.ops.is_empty())
     }
 
-    /// Whether any selected process has lines of Python.
+    /// Whether any selected process has lines, of Python or of native code.
     pub fn has_lines(&self) -> bool {
-        self.parts.iter().any(|part| part.process.has_python)
+        self.parts.iter().any(|part| part.process.has_lines)
     }
 
     /// Whether any selected process lacks a timeline, for all or a part of its time.

@@ -36,7 +36,7 @@ pub use flame::{FlameLeaf, flame};
 pub use fold::{LayerGroup, fold_layers};
 pub use gaps::{GapStats, gaps};
 pub(crate) use host::each_idle_stretch;
-pub use host::{HostByLayer, HostSite, HostStats, has_host_times, host, host_while_idle};
+pub use host::{HostByLayer, HostSite, HostStats, NativeActivity, has_host_times, host, host_while_idle};
 pub use kernels::{KernelStats, kernels};
 pub use layers::{FoldedLayer, LayerStats, Load, folded_layers, layers};
 pub use lines::{LineStats, lines};

@@ -59,5 +59,12 @@ pub fn layer(profile: &Profile, layer: LayerId) -> Cell<'_> {
 pub fn place(profile: &Profile, line: Option<LineId>) -> Option<String> {
     let line = profile.line(line?);
     let file = profile.name(line.file).rsplit('/').next()?;
-    Some(if line.number == 0 { file.to_owned() } else { format!("{file}:{}", line.number) })
+    Some(match line.number {
+        // The file is a binary without debug information, so the function or the offset says more.
+        0 if profile.name(line.file).starts_with('/') && !file.ends_with(".py") => {
+            profile.name(line.function).to_owned()
+        }
+        0 => file.to_owned(),
+        number => format!("{file}:{number}"),
+    })
 }

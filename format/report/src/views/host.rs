@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kerntap_analysis::stats::{self, HostSite, HostStats};
-use kerntap_analysis::{Cause, LayerId, LineId, Note, NoteId, Profile, Selection, command_line};
+use kerntap_analysis::{Cause, LayerId, LineId, NameId, Note, NoteId, Profile, Selection, command_line};
 
 use super::cells;
 use crate::table::{Cell, Table, table};
@@ -19,10 +19,11 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
         inner_file "Inside" => file_name(profile, site.inner),
         inner_line "Line" => cells::line(profile, site.inner),
         inner_function "" => cells::function(profile, site.inner),
-        library "" => Cell::text(site.inner.and_then(|line| package(profile.name(profile.line(line).file)))),
+        library "Library" => Cell::text(library(profile, &row)),
         cause "Cause" => cause(&row),
         host_ns "Host time" => Cell::Nanos(row.host_ns),
         idle_ns "GPU idle" => Cell::nanos(row.idle_ns),
+        thread_state "Thread" => Cell::text(row.native.state.map(|state| state.as_str())),
     }
 }
 
@@ -31,6 +32,12 @@ fn file_name(profile: &Profile, line: Option<LineId>) -> Cell<'_> {
     let Some(line) = line else { return Cell::Null };
     let path = profile.name(profile.line(line).file);
     Cell::Shown(path, path.rsplit_once('/').map_or(path, |(_, name)| name).into())
+}
+
+/// The native library that the thread was seen in, or else the package of the innermost Python frame.
+fn library<'a>(profile: &'a Profile, row: &HostStats) -> Option<&'a str> {
+    let native = row.native.library.map(|name| profile.name(name));
+    native.or_else(|| package(profile.name(profile.line(row.site.inner?).file)))
 }
 
 /// The installed package that a file is in.
@@ -60,10 +67,21 @@ pub(crate) fn on_screen<'a>(selection: &'a Selection, steps: u64) -> Table<'a> {
     let (profile, rows) = (selection.profile, stats::host(selection));
     let knows_idle = rows.iter().all(|row| row.idle_ns.is_some());
     let mut times: BTreeMap<HostSite, u64> = BTreeMap::new();
+    let mut libraries: BTreeMap<(Option<LineId>, Option<LineId>), BTreeMap<Option<NameId>, u64>> = BTreeMap::new();
     for row in rows {
-        let time = times.entry(row.site).or_default();
-        *time = time.saturating_add(row.idle_ns.filter(|_| knows_idle).unwrap_or(row.host_ns));
+        let in_library = libraries.entry((row.site.line, row.site.inner)).or_default().entry(row.native.library);
+        for time in [times.entry(row.site).or_default(), in_library.or_default()] {
+            *time = time.saturating_add(row.idle_ns.filter(|_| knows_idle).unwrap_or(row.host_ns));
+        }
     }
+    // The innermost line, and the native library that has the most of its time.
+    let inside = move |site: HostSite| {
+        let place = cells::place(profile, site.inner.filter(|_| site.inner != site.line));
+        let library =
+            libraries.get(&(site.line, site.inner)).and_then(|times| *times.iter().max_by_key(|(_, time)| **time)?.0);
+        let library = library.map(|name| profile.name(name).to_owned());
+        place.into_iter().chain(library).reduce(|place, library| format!("{place}, {library}"))
+    };
     times.retain(|_, time| *time >= steps);
 
     macro_rules! titled {
@@ -74,7 +92,7 @@ pub(crate) fn on_screen<'a>(selection: &'a Selection, steps: u64) -> Table<'a> {
                 time_ns $time => Cell::Nanos(time_ns / steps.max(1)),
                 cause "Cause" => Cell::text(largest.cause.map(Cause::as_str)),
                 line "At" => Cell::text(cells::place(profile, largest.line)),
-                inner "Inside" => Cell::text(cells::place(profile, largest.inner.filter(|_| largest.inner != largest.line))),
+                inner "Inside" => Cell::text(inside(largest)),
             }
         };
     }

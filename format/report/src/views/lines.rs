@@ -19,7 +19,8 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
 }
 
 pub fn note(selection: &Selection) -> Option<Note> {
-    let message = "this trace has no lines or modules: the program is not Python, or was recorded with --no-python\n\
+    let message = "this trace has no lines or modules: none of the program's own code was on the stacks, or \
+                   they were not recorded, as with --no-python\n\
                    try: NVTX ranges in the program, which serve as its layers";
     (!selection.has_lines()).then(|| Note::new(NoteId::NoLines, message))
 }

@@ -20,6 +20,7 @@ use kerntap_trace::{Folder, Trust};
 use nix::unistd::geteuid;
 use tempfile::NamedTempFile;
 
+pub use self::caller::Caller;
 use self::claim::Claim;
 pub use self::name::{expand, output_path};
 pub use self::parts::{PartsBeside, find_beside};

@@ -104,6 +104,9 @@ impl Source {
             | Record::Work(_)
             | Record::Site(_)
             | Record::OpSite(_)
+            | Record::NativeBinary(_)
+            | Record::NativeSite(_)
+            | Record::NativeSymbols(_)
             | Record::SampledFunction(_)
             | Record::Layer(_)
             | Record::AutogradThread(_)
@@ -134,6 +137,7 @@ impl Source {
             // The live view shows nothing of these.
             Record::Dropped(_)
             | Record::UnlistedCalls(_)
+            | Record::ThreadSample(_)
             | Record::Dla(_)
             | Record::DeviceUsage(_)
             | Record::CountersAsked(_)

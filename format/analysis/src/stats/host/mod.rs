@@ -1,6 +1,7 @@
 //! Where the launching threads spend their time, and how much of it the GPU waits for.
 
 mod idle;
+mod native;
 mod sample_layer;
 mod site;
 mod walk;
@@ -10,6 +11,8 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use self::idle::IdleSpans;
+pub use self::native::NativeActivity;
+use self::native::Silences;
 pub use self::site::HostSite;
 use self::walk::{Stretch, walk};
 use crate::events::ProcessEvents;
@@ -19,6 +22,7 @@ use crate::{LayerId, Selection, Span};
 pub struct HostStats {
     pub rank: Option<u32>,
     pub site: HostSite,
+    pub native: NativeActivity,
     pub host_ns: u64,
     /// The part of `host_ns` in which the GPU waited for the host. Unknown in sample mode.
     pub idle_ns: Option<u64>,
@@ -30,22 +34,37 @@ pub fn host(selection: &Selection) -> Vec<HostStats> {
     for part in &selection.parts {
         let mut idle = IdleSpans::of(part);
         let mut times: Vec<(u64, u64)> = Vec::new();
-        let sites = walk(selection, part, |Stretch { span, site_index, .. }| {
-            let (host_ns, idle_ns) = entry(&mut times, site_index);
-            *host_ns += span.duration();
-            if let Some(idle) = &mut idle {
-                idle.each_within(span, |idle| *idle_ns += idle.duration());
-            }
+        let (mut silences, mut sampled_times) = (Silences::of(part.process), HashMap::<_, (u64, u64)>::default());
+        let sites = walk(selection, part, |Stretch { span, site_index, call, .. }| {
+            silences.divide(span, call, |span, native| {
+                let (host_ns, idle_ns) = match native.state {
+                    None => entry(&mut times, site_index),
+                    Some(_) => sampled_times.entry((site_index, native)).or_default(),
+                };
+                *host_ns += span.duration();
+                if let Some(idle) = &mut idle {
+                    idle.each_within(span, |idle| *idle_ns += idle.duration());
+                }
+            });
         });
         let rank = part.process.rank;
-        for (site, (host_ns, idle_ns)) in sites.into_iter().zip(times).filter(|(_, (host_ns, _))| *host_ns > 0) {
-            let row = rows.entry((rank, site)).or_insert(HostStats { rank, site, host_ns: 0, idle_ns: Some(0) });
+        let times = times.into_iter().enumerate().map(|(index, time)| ((index, NativeActivity::default()), time));
+        for ((index, native), (host_ns, idle_ns)) in times.chain(sampled_times).filter(|(_, (host_ns, _))| *host_ns > 0)
+        {
+            let site = sites[index];
+            let row = rows.entry((rank, site, native)).or_insert(HostStats {
+                rank,
+                site,
+                native,
+                host_ns: 0,
+                idle_ns: Some(0),
+            });
             row.host_ns = row.host_ns.saturating_add(host_ns);
             row.idle_ns = row.idle_ns.filter(|_| idle.is_some()).map(|sum| sum.saturating_add(idle_ns));
         }
     }
     let mut rows: Vec<_> = rows.into_values().collect();
-    rows.sort_by_key(|row| (Reverse(row.host_ns), row.rank, row.site));
+    rows.sort_by_key(|row| (Reverse(row.host_ns), row.rank, row.site, row.native));
     rows
 }
 

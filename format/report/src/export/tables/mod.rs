@@ -100,7 +100,7 @@ pub static TABLES: &[Export] = &[
     view(
         "host",
         "model:text layer:text file:text line inner_file:text inner_line inner_function:text library:text cause:text \
-         host_ns idle_ns",
+         host_ns idle_ns thread_state:text",
     ),
     view("ranges", "name:text domain:text kind:text calls host_ns gpu_ns error_percent:real kernels"),
     view("stalls", "name:text model:text layer:text reason:text percent:real samples apportioned:bool"),
