@@ -27,6 +27,7 @@ mod reader;
 mod record;
 mod rows;
 mod sampled_calls;
+mod scan;
 mod settings;
 mod tail;
 mod trust;

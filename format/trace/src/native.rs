@@ -1,11 +1,8 @@
 //! Native stacks, the symbols that the launcher finds for them, and what a thread does between CUDA calls.
 
-use std::path::Path;
-
 use bincode::{Decode, Encode};
 
-use crate::decoder::undecoded;
-use crate::{Folder, Nanos, Reader, Record, SiteId, TextId, ThreadId};
+use crate::{Nanos, SiteId, TextId, ThreadId};
 
 /// An executable or a shared library, with what tells it from another build at the same path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -84,29 +81,6 @@ impl ThreadState {
             Self::Running => "running",
             Self::Waiting => "waiting",
             Self::Descheduled => "descheduled",
-        }
-    }
-}
-
-impl Folder {
-    /// Passes on a part's [`NativeBinary`] and [`NativeSite`] records. It decodes no others.
-    pub fn read_native_stacks(part: &Path, each: impl FnMut(Record)) {
-        read_kinds(part, [90, 91], each);
-    }
-
-    /// Passes on a part's [`Text`](crate::Text) and [`Work`](crate::Work) records. It decodes no others.
-    pub fn read_works(part: &Path, each: impl FnMut(Record)) {
-        read_kinds(part, [5, 7], each);
-    }
-}
-
-fn read_kinds(part: &Path, kinds: [u16; 2], mut each: impl FnMut(Record)) {
-    let Ok(mut reader) = Folder::open_part(part).and_then(|file| Reader::resume(part, file, 0)) else { return };
-    while let Ok(Some(frame)) = reader.next_frame() {
-        for (kind, payload) in undecoded(&frame.contents).filter(|(kind, _)| kinds.contains(kind)) {
-            if let Ok(Some(record)) = Record::decode(kind, payload) {
-                each(record);
-            }
         }
     }
 }

@@ -136,6 +136,22 @@ fn record() -> impl Strategy<Value = Record> {
         any::<(u32, bool)>()
             .prop_map(|(name, can_assert)| Record::KernelAsserts(KernelAsserts { name: TextId(name), can_assert })),
         rows().prop_map(move |rows| Record::Launched(rows.into_iter().map(launched).collect())),
+        any::<(u32, Vec<(u32, u64)>)>()
+            .prop_map(|(id, frames)| Record::NativeSite(NativeSite { id: SiteId(id), frames })),
+        (any::<u32>(), binary()).prop_map(|(id, binary)| Record::NativeBinary(NativeBinary { id, binary })),
+        (binary(), number(), any::<(String, Option<(String, u32)>, bool)>()).prop_map(
+            |(binary, address, (function, source, is_cuda))| Record::NativeSymbols(NativeSymbols {
+                binary,
+                addresses: vec![(address, vec![SourceFrame { function, source, is_cuda }])]
+            })
+        ),
+        (any::<(u32, u64, u32)>(), select(&[ThreadState::Running, ThreadState::Waiting, ThreadState::Descheduled][..]))
+            .prop_map(|((thread, time, binary), state)| Record::ThreadSample(ThreadSample {
+                thread: ThreadId(thread),
+                time: Nanos(time),
+                state,
+                binary: TextId(binary)
+            })),
         exit().prop_map(Record::ProcessExit),
         exit().prop_map(Record::CommandExit),
         (vec(any::<u8>(), 0..40), any::<[u8; 16]>(), proptest::option::of(number()), vec(usage_reading, 0..9))
@@ -181,6 +197,11 @@ fn record() -> impl Strategy<Value = Record> {
         rows().prop_map(move |rows| Record::Activities(rows.into_iter().map(activity).collect())),
         rows().prop_map(move |rows| Record::Ranges(rows.into_iter().map(range).collect())),
     ]
+}
+
+fn binary() -> impl Strategy<Value = Binary> {
+    (vec(any::<u8>(), 0..40), vec(any::<u8>(), 0..20), any::<Option<(u64, i64)>>())
+        .prop_map(|(path, build_id, stamp)| Binary { path, build_id, stamp })
 }
 
 fn frames() -> impl Strategy<Value = Vec<Vec<Record>>> {

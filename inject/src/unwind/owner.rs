@@ -10,7 +10,8 @@ const NVIDIA: &str = "cuda. cudart cudadebugger cupti cublas cudnn cufft curand 
 const FRAMEWORKS: &str = "torch. torch_cpu torch_cuda torch_python c10 tensorflow xla jax_common onnxruntime gomp omp. \
     iomp5 tbb ffi. kerntap";
 const INSTALLED: [&str; 2] = ["/site-packages/", "/dist-packages/"];
-const SYSTEM_FOLDERS: [&str; 6] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda", "/memfd:kerntap"];
+const SYSTEM_FOLDERS: [&str; 6] =
+    ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda", "/memfd:libkerntap"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {

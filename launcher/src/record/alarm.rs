@@ -9,7 +9,7 @@ use kerntap_analysis::{Filter, Lines, Selection};
 use kerntap_trace::{Folder, ProgressReason, ProgressTail, Settings};
 use log::debug;
 
-use super::collect;
+use super::{collect, symbols};
 use crate::host::signals;
 use crate::output::console;
 use crate::output::destination::Destination;
@@ -147,7 +147,9 @@ impl Watch {
 
     /// Returns whether the analysis found cause for alarm.
     fn raise(&self) -> Option<bool> {
-        let profile = kerntap_analysis::load_with_lines(&[self.folder.surviving_path()], self.lines, |_, _| {});
+        let symbols = symbols::find_as_trace(&self.folder);
+        let paths: Vec<_> = symbols.iter().map(|file| file.path()).chain([self.folder.surviving_path()]).collect();
+        let profile = kerntap_analysis::load_with_lines(&paths, self.lines, |_, _| {});
         let text = match profile {
             Ok(profile) => {
                 kerntap_report::stuck_alarm(&Selection::new(&profile, &Filter::default()), console::width(io::stderr()))

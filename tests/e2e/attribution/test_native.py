@@ -31,7 +31,10 @@ def by_line(trace):
 
 
 def by_function(trace):
-    return {row["function"]: row["kernels"] for row in trace.rows("lines")}
+    kernels = Counter()
+    for row in trace.rows("lines"):
+        kernels[row["function"]] += row["kernels"]
+    return kernels
 
 
 def expected_lines(rounds):
@@ -98,7 +101,8 @@ def test_a_binary_that_was_replaced_gives_no_line(kerntap, callers, build_id, re
 def test_a_library_at_an_unloaded_ones_address_has_its_own_lines(kerntap, build, callers, runtime, mode):
     plugins = [build.library("native_plugin", runtime, flag) for flag in ["-DFIRST", "-DSECOND"]]
     trace = kerntap.record([callers(), "10", *plugins])
-    assert len(set(trace.stdout.split()[2:])) == 1, "the loader did not reuse the address"
+    addresses = trace.stdout.split()
+    assert set(addresses[::2]) & set(addresses[1::2]), "the loader did not reuse an address"
     in_plugins = {marked(PLUGIN, "first build"): 10, marked(PLUGIN, "second build"): 10}
     assert by_line(trace) == expected_lines(10) | in_plugins
 
@@ -159,7 +163,7 @@ def test_nvccs_stubs_are_skipped(kerntap, build, runtime, flags):
     trace = kerntap.record([program])
     assert by_function(trace) == {"predict": 20, "correct": 40, "others": 80}
     block = trace.rows("memory")[0]
-    if "-g" in flags:
+    if "-g" in flags.split():
         once = ["predict", "unmangled", "generic", "internal", "anonymous"]
         assert by_line(trace) == {marked(TWO_CALLERS, name): 20 for name in once} | {marked(TWO_CALLERS, "correct"): 40}
         assert (TWO_CALLERS.name, block["line"]) == marked(TWO_CALLERS, "allocation")

@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
-use kerntap_trace::{Binary, Folder, Job, NativeSymbols, Record, Work};
+use kerntap_trace::{Binary, Folder, Job, NativeSymbols, Record, SourceId, Work, Writer};
 use log::debug;
+use tempfile::NamedTempFile;
 
 use self::cuda_frames::CudaFrames;
 use crate::output::destination::Caller;
@@ -53,6 +54,14 @@ pub fn find(folder: &Folder) -> Vec<Record> {
         None => look_up_all(),
     };
     records.unwrap_or_default()
+}
+
+/// The symbols as a trace of their own, to be loaded before a folder whose processes still run. `None` if there are none.
+pub fn find_as_trace(folder: &Folder) -> Option<NamedTempFile> {
+    let records = Some(find(folder)).filter(|records| !records.is_empty())?;
+    let mut writer = Writer::new(NamedTempFile::new().ok()?, SourceId::fresh()).ok()?;
+    records.iter().try_for_each(|record| writer.record(record)).and_then(|()| writer.flush()).ok()?;
+    Some(writer.into_sink())
 }
 
 /// Returns whether the part has any.
