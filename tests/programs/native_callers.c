@@ -75,6 +75,9 @@ int main(int count, char **words) {
             if (!strcmp(words[word], "thread")) {
                 pthread_create(&thread, NULL, on_thread, NULL);
                 pthread_join(thread, NULL);
+            } else if (!strcmp(words[word], "hang")) {
+                duration_ns = 60000000000;
+                LAUNCH(); // hang
             } else if (!strcmp(words[word], "coroutine")) {
                 run_coroutine();
             } else {

@@ -22,7 +22,7 @@ mod walk;
 
 use std::sync::OnceLock;
 
-use kerntap_trace::{AutogradThread, Nanos, Note, NoteId, Origin, Record, Settings, SiteId, ThreadId, ThreadStack};
+use kerntap_trace::{AutogradThread, Nanos, Note, NoteId, Origin, Record, SiteId, ThreadId, ThreadStack};
 use parking_lot::Mutex;
 
 use self::allocations::AllocationState;
@@ -45,8 +45,8 @@ use crate::sink::Sink;
 #[derive(Default)]
 pub struct CallSites {
     python: OnceLock<Python>,
-    /// `None` under `--no-python`.
-    native: Option<NativeSites>,
+    /// Unset under `--no-python`, and with a Python whose frames cannot be read, as they cannot be told from none.
+    native: OnceLock<NativeSites>,
     calling_threads: CallingThreads,
     /// Set once PyTorch is loaded, to `None` if it lacks what is needed.
     autograd: OnceLock<Option<Autograd>>,
@@ -104,9 +104,8 @@ impl StackWalkState {
 }
 
 impl CallSites {
-    pub fn new(settings: &Settings) -> Self {
-        let native = (!settings.no_python).then(NativeSites::default);
-        Self { native, layers: settings.counters.is_some().then(Box::default), ..Self::default() }
+    pub fn new(keeps_layers: bool) -> Self {
+        Self { layers: keeps_layers.then(Box::default), ..Self::default() }
     }
 
     /// The sampler thread. It ends with the recording.
@@ -125,7 +124,11 @@ impl CallSites {
         if sink.config.settings.no_python {
             return;
         }
-        match Python::find() {
+        let python = Python::find();
+        if !matches!(python, Some(Err(_))) {
+            self.native.get_or_init(NativeSites::default);
+        }
+        match python {
             Some(Ok(python)) => {
                 let python = self.python.get_or_init(|| python);
                 if !python.can_copy() {
@@ -160,7 +163,7 @@ impl CallSites {
 
     #[inline]
     pub fn reads_stacks(&self) -> bool {
-        self.native.is_some()
+        self.native.get().is_some()
     }
 
     /// A count that rises when a model is first called, and when a known one is found to have other modules.
@@ -255,7 +258,7 @@ impl CallSites {
     /// For a thread with no Python frame. Autograd's threads are left out, as their lines are the forward pass's.
     #[inline]
     fn native_site(&self, sink: &Sink, state: &mut StackWalkState) -> Option<(SiteId, bool)> {
-        if state.goes_backward { None } else { self.native.as_ref()?.find(sink, &mut state.native) }
+        if state.goes_backward { None } else { self.native.get()?.find(sink, &mut state.native) }
     }
 
     /// Autograd's numbers, and in a backward pass the thread that went forward.

@@ -87,7 +87,7 @@ fn write(session: &Session, mut encoder: Encoder<impl Write>) -> io::Result<()> 
         is_settled &= calls.is_empty();
         // Only what is there now: threads that go on sending must not hold up a checkpoint.
         for event in events.try_iter().take(events.len()) {
-            is_settled &= matches!(event, Event::Sample(_) | Event::Definition(..));
+            is_settled &= matches!(event, Event::Sample(_) | Event::ThreadSample(_) | Event::Definition(..));
             match event {
                 Event::Activities(_) => buffers.push(event),
                 Event::Call(..) | Event::Launch(_) | Event::SampledCall(..) | Event::Memory(_) => calls.push(event),

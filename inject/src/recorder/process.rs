@@ -18,7 +18,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(sink: Sink, driver: Driver, earlier: Option<&Self>) -> Self {
         Self {
-            call_sites: CallSites::new(&sink.config.settings),
+            call_sites: CallSites::new(sink.config.settings.counters.is_some()),
             sink,
             driver,
             cuda_variables: CudaVariables::read(),

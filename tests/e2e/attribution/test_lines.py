@@ -53,9 +53,9 @@ def test_no_python_leaves_out_lines_and_layers(kerntap, mode):
     assert [row["layer"] for row in trace.rows("layers")] == ["(other)"]
 
 
-def test_a_program_without_python_has_one_row_with_no_line(kerntap, build):
+def test_a_program_without_python_has_native_lines(kerntap, build):
     trace = kerntap.record([build.program("step_loop")])
-    assert [(row["file"], row["line"], row["kernels"]) for row in trace.rows("lines")] == [(None, None, 25)]
+    assert [(row["function"], row["kernels"]) for row in trace.rows("lines")] == [("gpu_launch", 25)]
     assert "unknown-python" not in trace.notes
 
 

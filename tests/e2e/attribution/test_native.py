@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 import shutil
+import signal
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -127,6 +128,16 @@ def test_under_sudo_only_the_callers_files_are_read(kerntap, callers, tmp_path_f
     secret.chmod(0o700)
     kerntap.run("-o", secret / "out.ktap", "--", program, "5", env={"SUDO_UID": 12345, "SUDO_GID": 12345})
     assert {function.split("+")[0] for function in by_function(kerntap.trace(secret / "out.ktap"))} == {"app"}
+
+
+def test_a_kernel_that_hangs_has_its_line_in_the_alarm_and_in_the_trace(kerntap, callers):
+    run = kerntap.start("-o", "out.ktap", "--stuck-after", "0.5", "--", callers(), "1", "hang")
+    wait_until(lambda: "To see this again" in run.stderr or not run.is_running())
+    file, line = marked(SOURCE, "hang")
+    assert f"{file}:{line}" in run.stderr
+    os.kill(run.pid, signal.SIGTERM)
+    run.finish(-signal.SIGTERM)
+    assert line in [row["line"] for row in kerntap.trace("out.ktap").rows("unfinished")]
 
 
 def test_a_coroutines_stack_is_not_read(kerntap, callers):
