@@ -9,6 +9,7 @@ mod checks;
 pub mod layers;
 mod models;
 mod native;
+mod native_frames;
 mod other_threads;
 mod parameters;
 mod repeats;

@@ -7,10 +7,11 @@ use foldhash::HashMap;
 use kerntap_trace::{Nanos, NativeBinary, NativeSite, Record, SiteId};
 use parking_lot::Mutex;
 
+use super::native_frames::{Cursor, Frame, Frames};
 use crate::key::Key;
 use crate::os;
 use crate::sink::Sink;
-use crate::unwind::{self, Binaries, OwnStack, Owner, Rule};
+use crate::unwind::{self, Binaries, OwnStack, Owner};
 
 /// After so many stacks in a row without the user's code, the thread counts as a library's own.
 const LIBRARY_STACKS: u32 = 64;
@@ -27,17 +28,11 @@ pub struct NativeSites {
     binaries: Mutex<Binaries>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Frame {
-    rule: Rule,
-    is_users: bool,
-}
-
 /// One thread's part.
 #[derive(Default)]
 pub struct NativeState {
     stack: Option<OwnStack>,
-    frames: HashMap<usize, Frame>,
+    frames: Frames,
     /// By the hash of the user's frames.
     sites: HashMap<u64, SiteId>,
     unloads: u32,
@@ -67,9 +62,9 @@ impl NativeSites {
             state.frames.clear();
             state.sites.clear();
         }
-        let mut hash = 0u64;
+        let (mut hash, mut cursor) = (0u64, Cursor::default());
         let is_on_own_stack = state.stack.get_or_insert_with(OwnStack::find).walk(|pc| {
-            let frame = state.frames.get(&pc).copied().unwrap_or_else(|| self.learn(&mut state.frames, pc));
+            let frame = state.frames.next(&mut cursor, pc, move || self.learn(pc));
             if frame.is_users {
                 hash = (hash.rotate_left(23) ^ pc as u64).wrapping_mul(0xd6e8_feb8_6659_fd93);
             }
@@ -95,19 +90,18 @@ impl NativeSites {
 
     #[cold]
     #[inline(never)]
-    fn learn(&self, frames: &mut HashMap<usize, Frame>, pc: usize) -> Frame {
+    fn learn(&self, pc: usize) -> Frame {
         let mut binaries = self.binaries.lock();
-        let frame =
-            binaries.find(pc).map(|loaded| Frame { rule: loaded.rule(pc), is_users: loaded.owner == Owner::User });
-        *frames.entry(pc).or_insert(frame.unwrap_or_default())
+        let Some(loaded) = binaries.find(pc) else { return Frame::default() };
+        Frame { rule: loaded.rule(pc), is_users: loaded.owner == Owner::User }
     }
 
     #[cold]
     #[inline(never)]
     fn resolve(&self, sink: &Sink, state: &mut NativeState, hash: u64) -> Option<(SiteId, bool)> {
-        let mut calls = Vec::new();
+        let (mut calls, mut cursor) = (Vec::new(), Cursor::default());
         state.stack.as_ref()?.walk(|pc| {
-            let frame = state.frames.get(&pc).copied().unwrap_or_else(|| self.learn(&mut state.frames, pc));
+            let frame = state.frames.next(&mut cursor, pc, move || self.learn(pc));
             calls.extend(frame.is_users.then_some(pc));
             frame.rule
         });
