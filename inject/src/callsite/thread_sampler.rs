@@ -34,13 +34,23 @@ impl CallingThreads {
     }
 }
 
+/// A thread's times at its last sample.
+#[derive(Clone, Copy)]
+struct Delay {
+    cpu_ns: u64,
+    run_delay_ns: u64,
+    /// The part of the delay that no sample stands for yet.
+    unreported_ns: i64,
+}
+
 /// It belongs to the sampler thread.
 pub struct ThreadSampler {
     binaries: Binaries,
     /// `None` for a thread whose clock was refused.
     clocks: HashMap<ThreadId, Option<ClockSampler>>,
     may_open_clocks: bool,
-    has_exact_cpu_times: bool,
+    /// Of the threads that have been runnable in this silence.
+    delays: HashMap<ThreadId, Delay>,
     last_sample: Nanos,
 }
 
@@ -52,7 +62,7 @@ impl ThreadSampler {
             clocks: HashMap::default(),
             // A filter may answer `perf_event_open` by killing the process, as systemd's do.
             may_open_clocks: !task::may_be_filtered(),
-            has_exact_cpu_times: task::has_exact_cpu_times(),
+            delays: HashMap::default(),
             last_sample: Nanos(0),
         })
     }
@@ -62,7 +72,10 @@ impl ThreadSampler {
         if quiet_ns.min(time.0 - self.last_sample.0) < PERIOD_NS {
             return Vec::new();
         }
-        self.last_sample = time;
+        let elapsed_ns = time.0 - std::mem::replace(&mut self.last_sample, time).0;
+        if elapsed_ns > quiet_ns {
+            self.delays.clear();
+        }
         let threads = threads.0.lock().clone();
         self.clocks.retain(|thread, _| threads.contains(thread));
         let (mut samples, mut runnable) = (Vec::new(), Vec::new());
@@ -85,15 +98,32 @@ impl ThreadSampler {
             |thread| (self.clocks.get(thread).and_then(|clock| clock.as_ref()?.stop()), task::cpu_time_ns(*thread));
         let seen: Vec<_> = runnable.iter().map(stop).collect();
         for ((thread, before), (stack, after)) in runnable.into_iter().zip(cpu_times).zip(seen) {
-            let has_not_run = self.has_exact_cpu_times && before.is_some() && before == after;
-            let state = if has_not_run { ThreadState::Descheduled } else { ThreadState::Running };
-            let binary = stack.and_then(|perf::StackSample { pc, sp, fp, lr, stack }| {
+            let is_descheduled = self.is_descheduled(thread, before.zip(after), elapsed_ns) == Some(true);
+            let state = if is_descheduled { ThreadState::Descheduled } else { ThreadState::Running };
+            let binary = stack.filter(|_| !is_descheduled).and_then(|perf::StackSample { pc, sp, fp, lr, stack }| {
                 let read = |address: usize| stack.get(address.checked_sub(sp)? / size_of::<usize>()).copied();
                 self.binary_of(sink, Registers { pc, sp, fp, lr }, read)
             });
             samples.push(ThreadSample { thread, time, state, binary: binary.unwrap_or(TextId::NONE) });
         }
         samples
+    }
+
+    /// Whether this sample, which stands for `elapsed_ns`, counts as a wait for a CPU. `cpu_ns` is from around the window.
+    ///
+    /// The sampler shares the thread's CPU quota, so it tends to run just when the thread does. So after the first sample of
+    /// a silence, samples are counted in proportion to the delay that the scheduler has measured.
+    fn is_descheduled(&mut self, thread: ThreadId, cpu_ns: Option<(u64, u64)>, elapsed_ns: u64) -> Option<bool> {
+        let ((before, cpu_ns), run_delay_ns) = (cpu_ns?, task::run_delay_ns(thread)?);
+        let Some(last) = self.delays.get(&thread).copied() else {
+            self.delays.insert(thread, Delay { cpu_ns, run_delay_ns, unreported_ns: 0 });
+            return Some(before == cpu_ns);
+        };
+        let owed_ns = last.unreported_ns + run_delay_ns.saturating_sub(last.run_delay_ns) as i64;
+        let is_descheduled = last.cpu_ns == cpu_ns || owed_ns > elapsed_ns as i64 / 2;
+        let unreported_ns = owed_ns - if is_descheduled { elapsed_ns as i64 } else { 0 };
+        self.delays.insert(thread, Delay { cpu_ns, run_delay_ns, unreported_ns });
+        Some(is_descheduled)
     }
 
     /// Returns the thread's CPU time.

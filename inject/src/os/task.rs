@@ -37,9 +37,9 @@ pub fn sleeps_at(thread: ThreadId) -> Option<(usize, usize)> {
     Some((sp, pc))
 }
 
-/// Whether [`cpu_time_ns`] comes from Linux's scheduler. gVisor has no such file, and counts in ticks of 10 ms.
-pub fn has_exact_cpu_times() -> bool {
-    read(super::thread_id(), "schedstat").is_some()
+/// How long it has waited for a CPU in all, without a wait that is still going on. gVisor does not say.
+pub fn run_delay_ns(thread: ThreadId) -> Option<u64> {
+    String::from_utf8(read(thread, "schedstat")?).ok()?.split(' ').nth(1)?.parse().ok()
 }
 
 pub fn cpu_time_ns(thread: ThreadId) -> Option<u64> {
