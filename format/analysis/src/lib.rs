@@ -10,6 +10,7 @@ mod kernel;
 mod loop_map;
 mod median;
 pub mod metrics;
+mod native_file;
 mod ops;
 mod parallel;
 mod python_file;
@@ -38,7 +39,7 @@ pub mod diff;
 
 pub use kernel::{Answer, Kernel, KernelName, Verdict};
 pub use kerntap_trace::{
-    Allocator, CopyDirection, CounterKind, Device, Memory, MemoryCategory, Note, NoteId, ReadError,
+    Allocator, CopyDirection, CounterKind, Device, Memory, MemoryCategory, Note, NoteId, ReadError, ThreadState,
 };
 pub use load::{Lines, RecentRecords, has_no_work, load, load_with_lines};
 pub use ops::OpShape;

@@ -5,6 +5,7 @@
 use crate::compiled::{CompiledCall, CompiledGraph, CompiledSite, ModuleTree, SourceOutline};
 use crate::encoding::{Malformed, count_rows, get, get_rows, put, put_rows};
 use crate::graphs::{GraphLayout, GraphState, GraphTimes};
+use crate::native::{NativeBinary, NativeSite, NativeSymbols, ThreadSample};
 use crate::payloads::{PayloadSchema, RangePayload};
 use crate::sampled_calls::{SampledCall, SampledFunction, UnlistedCalls};
 use crate::{
@@ -134,6 +135,10 @@ records! {
         74 => SlowWindow(Window),
         /// This many more slowdowns were seen, and not listed for lack of allowance.
         75 => UnlistedSlowdowns(u64),
+        90 => NativeBinary(NativeBinary),
+        91 => NativeSite(NativeSite),
+        92 => NativeSymbols(NativeSymbols),
+        93 => ThreadSample(ThreadSample),
         31 => Progress(Progress),
         48 => GpuFault(GpuFault),
         49 => KernelAsserts(KernelAsserts),

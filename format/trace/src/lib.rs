@@ -20,6 +20,7 @@ mod machine;
 mod machine_code;
 mod mailbox;
 mod memory;
+mod native;
 mod note_id;
 mod origin;
 mod payloads;
@@ -28,6 +29,7 @@ mod reader;
 mod record;
 mod rows;
 mod sampled_calls;
+mod scan;
 mod settings;
 mod tail;
 mod trust;
@@ -56,6 +58,7 @@ pub use memory::{
     Allocator, DeviceUsage, HeldBlocks, MemoryCategory, MemoryFailure, MemoryFloor, MemoryHolder, MemoryLevel,
     MemorySnapshot, MemoryTotals, SnapshotReason, UsageReading,
 };
+pub use native::{Binary, NativeBinary, NativeSite, NativeSymbols, SourceFrame, ThreadSample, ThreadState};
 pub use note_id::NoteId;
 pub use origin::{AutogradThread, Layer, OpSite, Origin, Site, StackFrame};
 pub use payloads::{PayloadField, PayloadSchema, RangePayload, SchemaEntry};

@@ -93,6 +93,7 @@ impl<W: Write> Encoder<W> {
             Event::Range(event) => self.writer.range(event),
             Event::GraphNode(node) => self.writer.graph_node(node),
             Event::Sample(sample) => self.listing.add_reading(Reading::Sample(sample), &mut self.writer),
+            Event::ThreadSample(sample) => self.listing.add_reading(Reading::Thread(sample), &mut self.writer),
             Event::Definition(record, bytes) => {
                 self.session.sink().release(bytes);
                 self.writer.record(&record)

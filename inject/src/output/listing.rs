@@ -9,7 +9,9 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use kerntap_trace::{CallEffect, Launch, Nanos, Record, Sample, SampledCall, Timing, Window, WorkId, Writer};
+use kerntap_trace::{
+    CallEffect, Launch, Nanos, Record, Sample, SampledCall, ThreadSample, Timing, Window, WorkId, Writer,
+};
 
 use super::call_listing::CallListing;
 use super::pace::Pace;
@@ -42,18 +44,22 @@ enum Held {
 #[derive(Clone, Copy)]
 pub enum Reading {
     Sample(Sample),
+    Thread(ThreadSample),
     Timing(Timing),
 }
 
 impl Reading {
     fn time(self) -> Nanos {
-        let (Self::Sample(Sample { time, .. }) | Self::Timing(Timing { time, .. })) = self;
+        let (Self::Sample(Sample { time, .. })
+        | Self::Thread(ThreadSample { time, .. })
+        | Self::Timing(Timing { time, .. })) = self;
         time
     }
 
     fn write(self, writer: &mut Writer<impl Write>) -> io::Result<()> {
         match self {
             Self::Sample(sample) => writer.sample(sample),
+            Self::Thread(sample) => writer.record(&Record::ThreadSample(sample)),
             Self::Timing(timing) => writer.timing(timing),
         }
     }

@@ -79,7 +79,7 @@ pub unsafe fn around(
     }
 
     let mut origin = Origin::default();
-    if recorder.call_sites.has_python() {
+    if recorder.call_sites.reads_stacks() {
         recorder.call_sites.last_call.call_ends(time);
         let has_rested = state.unwalked > 0;
         let is_new = found.work.is_none() && (state.novelty.is_surprise(state.unwalked) || found.is_new_function);

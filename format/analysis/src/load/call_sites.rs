@@ -6,8 +6,8 @@ use std::hash::{Hash, Hasher};
 use foldhash::{HashMap, HashSet};
 use kerntap_trace::{self as trace, GraphNode, Origin, SiteId, TextId, ThreadId};
 
-use super::compiled::{CompiledCode, CompiledId};
 use super::child_graphs::ChildGraphs;
+use super::compiled::{CompiledCode, CompiledId};
 use super::frames::{Lines, Stack};
 use super::shared::{Shared, UNKNOWN};
 use crate::import::RESOLVED;
@@ -155,6 +155,10 @@ impl CallSiteResolver {
         let unknown = shared.name(UNKNOWN);
         let name = |id: TextId| texts.get(&id).copied().unwrap_or(unknown);
         self.sites.insert(site.id, read_site(site, name, &mut self.main_is_a_file, &mut self.compiled, shared));
+    }
+
+    pub fn add_native_site(&mut self, id: SiteId, call_site: CallSite) {
+        self.sites.insert(id, SiteDefinition { call_site, ..SiteDefinition::default() });
     }
 
     pub fn add_op_site(&mut self, op: &trace::OpSite, name: NameId) {

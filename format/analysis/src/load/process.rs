@@ -21,6 +21,7 @@ use super::library_ranges::LibraryRanges;
 use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_TIME, MAX_UNLISTED, MAX_VARIANTS};
 use super::local_ranks::TaskProcess;
 use super::memory::{self, MemoryLoader};
+use super::native::NativeLoader;
 use super::order::sort_nearly_sorted;
 use super::progress::ProgressLoader;
 use super::ranges::RangeBuilder;
@@ -35,6 +36,8 @@ use super::unclosed_ranges::Context;
 use super::{code_loading, gpu_times, liveness, unfinished, unlisted};
 use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
+use crate::native_file::library_name;
+use crate::profile::ThreadSample;
 use crate::profile::ranges::Label;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
 use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Span, Tally, in_parallel};
@@ -64,6 +67,7 @@ pub struct ProcessLoader {
     callers: Interner<(TextId, ThreadId, CallSite)>,
     call_sites: CallSiteResolver,
     row_cache: RowCache,
+    native: NativeLoader,
     nvtx_named: foldhash::HashSet<ThreadId>,
     ranges: RangeBuilder,
     library_ranges: LibraryRanges,
@@ -241,6 +245,13 @@ impl ProcessLoader {
             Record::Utilizations(rows) => rows.into_iter().for_each(|row| self.counters.add_utilization(row)),
             Record::Disturbance(held) => self.disturbed.add(held),
             Record::Site(site) => self.call_sites.add_site(&site, &self.texts, shared),
+            Record::NativeBinary(binary) => self.native.add_binary(binary),
+            Record::NativeSite(site) => self.call_sites.add_native_site(site.id, self.native.call_site(&site, shared)),
+            Record::ThreadSample(trace::ThreadSample { thread, time, state, binary }) => {
+                let library = self.texts.get(&binary).and_then(|path| library_name(shared.text(*path)));
+                let library = library.map(str::to_owned).map(|name| shared.name(name));
+                self.process.thread_samples.push(ThreadSample { time: time.0, thread, state, library });
+            }
             Record::OpSite(op) => {
                 let name = self.name(op.op, shared);
                 self.call_sites.add_op_site(&op, name);
@@ -275,6 +286,7 @@ impl ProcessLoader {
             }
             // These describe the whole run, and `load_with_lines` takes them before they get here.
             Record::Run(_) | Record::Dla(_) | Record::Note(_) | Record::DeviceUsage(_) | Record::CommandExit(_) => {}
+            Record::NativeSymbols(_) => {}
         }
     }
 
@@ -441,8 +453,7 @@ impl ProcessLoader {
         let work = self.work(id, shared);
         let estimated = self.works.intern(LaunchDesc { estimated: true, ..self.works[work as usize] });
         let node_work = self.node_works.intern((estimated, None, InGraph::No));
-        let resolved =
-            SampledWork { work, is_graph: self.graphs.contains_key(&work), node_work };
+        let resolved = SampledWork { work, is_graph: self.graphs.contains_key(&work), node_work };
         self.row_cache.sampled_works.insert(id, resolved);
         resolved
     }
