@@ -101,7 +101,7 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
     for op in &mut ops {
         let call = process.call(op);
         let range = call.filter(|_| has_ranges).and_then(|call| process.ranges_around(call));
-        let range = range.and_then(|path| range_layers.of(Some(path), &process.ranges, shared));
+        let range = range.map_or_else(RangeSite::default, |path| range_layers.of(Some(path), &process.ranges, shared));
         let key = (op.work, call.map(|call| call.caller), range);
         op.work = *known.or_insert_with(key, || {
             let (work, node) = node_works[op.work as usize];
