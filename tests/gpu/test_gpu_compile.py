@@ -1,7 +1,6 @@
 """Kernels from torch.compile land on their own lines and layers. The programs run side by side, cold and then warm."""
 
 import re
-import statistics
 from collections import defaultdict
 
 import pytest
@@ -66,12 +65,12 @@ def matmuls(runs, name, mode="trace"):
 
 
 def step_ns(rows):
-    """The time of these kernels in one step. Medians leave out the launches that another process interrupted."""
+    """The time of these kernels in one step. The minimum leaves out the launches that another process interrupted."""
     by_step, by_place = defaultdict(list), defaultdict(list)
     for row in rows:
         by_place[len(by_step[row["step"]])].append(row["duration_ns"])
         by_step[row["step"]].append(row)
-    return sum(statistics.median(durations) for durations in by_place.values())
+    return sum(min(durations) for durations in by_place.values())
 
 
 def share(rows, is_wanted):
@@ -79,7 +78,7 @@ def share(rows, is_wanted):
     durations = defaultdict(list)
     for row in rows:
         durations[is_wanted(row), row["name"][:90], row["layer"], row["line"]].append(row["duration_ns"])
-    totals = {key: statistics.median(times) * len(times) for key, times in durations.items()}
+    totals = {key: min(times) * len(times) for key, times in durations.items()}
     everything = sum(totals.values())
     others = sorted(((time / everything, key[1:]) for key, time in totals.items() if not key[0]), key=lambda it: -it[0])
     return 1 - sum(part for part, _ in others), others[:3]

@@ -43,6 +43,7 @@ def test_a_native_line_costs_under_500_ns(lab: Lab, figure: Figure) -> None:
     require(re.search(r"^trace .* holds$", run.stdout, re.MULTILINE), run.stdout)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("mode", ["trace", "sample"])
 def test_a_loop_that_compiles_is_said_to_be_in_libnvrtc(lab: Lab, figure: Figure, mode: str) -> None:
     _, trace = lab.profile(python_program("nvrtc_loop.py", "torch"), "--mode", mode)

@@ -52,6 +52,7 @@ def test_overlapping_groups_are_paired_by_communicator(recordings: Recordings, f
         assert waits[0] - waits[1] == pytest.approx(recordings.measured(name)["late_ns"], rel=0.4)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(("mode", "graphs"), [("trace", True), ("sample", False)])
 def test_flax_kernels_have_their_module_and_line(
     recordings: Recordings, figure: Figure, mode: str, graphs: bool
@@ -75,7 +76,7 @@ def test_flax_kernels_have_their_module_and_line(
     figure(f"{len(whole.rows('steps'))} steps, {whole.path.stat().st_size:,} bytes, notes {sorted(whole.notes)}")
 
     # The first call, which compiles, may be left out.
-    assert recordings.measured(name)["steps"] - len(whole.rows("steps")) in (0, 1)
+    assert recordings.measured(name)["steps"] - whole.view()["step"]["steps"] in (0, 1)
     assert not [path for path in layers if set(path) & set("(#")], sorted(layers)
     # A matmul has two in its backward pass.
     for path in ("LM/head", "LM/Block_1/up", "LM/Block_2/down"):

@@ -1,5 +1,7 @@
 """Sampling never hangs or harms, graphs can be seen whole, and a profiler in the program gets CUPTI."""
 
+import re
+
 import pytest
 from gpu_harness import WITHOUT_CUPTI, python_program, require_same_counts
 from test_gpu_losses import PENDING_STATUS
@@ -18,7 +20,12 @@ def test_many_threads_share_streams_and_capture(lab, figure, environment):
     (trace,) = lab.profile_unharmed([lab.build("threads"), "16", "6", "100", "recapture"], WITHOUT_CUPTI | environment)
     figure(f"{lab.runs[-1].seconds:.1f} s, {lab.runs[-2].seconds:.1f} s bare; notes {sorted(trace.notes)}")
     trace.require_whole("sample")
-    assert (trace.calls["eager"], trace.calls["node"]) == (16 * 500, 16 * 300)
+    assert trace.calls["eager"] == 16 * 500
+    # On a busy host the budget for reading graphs may run out, and a replay's three nodes are then one row.
+    unread = re.search(
+        r"in ([\d,]+) replays, because the program builds or updates graphs too often", str(trace.health)
+    )
+    assert trace.calls["node"] + 3 * int(unread[1].replace(",", "") if unread else 0) == 16 * 300
     assert ("ungated" in trace.notes) or "CUDA_LAUNCH_BLOCKING" not in environment
 
 

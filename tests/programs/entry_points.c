@@ -95,5 +95,6 @@ int main(int argc, char **argv) {
         launched(FIND_LAUNCH(cuGraphLaunch, own)(graph, NULL));
     }
     // From CUDA 13, the function of this name takes a context.
-    OK(((CUresult(*)(CUcontext))(void *)FIND(cuCtxSynchronize))(NULL));
+    void *volatile synchronize = (void *)FIND(cuCtxSynchronize);
+    OK(((CUresult(*)(CUcontext))synchronize)(NULL));
 }

@@ -15,7 +15,7 @@ pub struct Requester {
 /// The part of a training step that a thread is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
-    /// Not a backward pass. No more is known, as the stack was not read.
+    /// Not a backward pass. No more is known, as no Python stack was read.
     #[default]
     Unknown,
     Forward,

@@ -3,11 +3,11 @@
 use foldhash::HashMap;
 use kerntap_trace::{Allocator, HolderId, MemoryFloor, MemoryHolder, Nanos, Record, SiteId};
 
-use crate::change::Requester;
+use crate::change::{Phase, Requester};
 
 /// Further call sites share one holder for each GPU and allocator.
 const MAX_HOLDERS: usize = 1 << 17;
-/// Allocations without a stack get a holder for each size, until there are this many holders.
+/// Allocations without a Python stack get a holder for each size, until there are this many holders.
 const MAX_SIZED_HOLDERS: usize = 1 << 12;
 /// A stretch lasts for this fraction of all the changes so far. So a stretch soon covers whole steps, in which the floor
 /// of what is freed again stays zero and is not written.
@@ -47,14 +47,17 @@ pub struct Holders {
 
 impl Holders {
     pub fn id(&mut self, device: u32, allocator: Allocator, requester: &Requester, bytes: u64) -> HolderId {
-        let Requester { site, forward_site, .. } = *requester;
-        let has_stack = site != SiteId::default();
-        let mut key = (device, allocator, site, forward_site, (!has_stack).then_some(bytes));
+        let Requester { site, forward_site, phase, .. } = *requester;
+        // A native site may turn out to have no line, and then only the size tells its allocations apart.
+        let is_sized = site == SiteId::default() || phase == Phase::Unknown;
+        let mut key = (device, allocator, site, forward_site, is_sized.then_some(bytes));
         if let Some(id) = self.ids.get(&key) {
             return *id;
         }
-        if self.holders.len() >= if has_stack { MAX_HOLDERS } else { MAX_SIZED_HOLDERS } {
+        if self.holders.len() >= MAX_HOLDERS {
             key = (device, allocator, SiteId::default(), SiteId::default(), None);
+        } else if self.holders.len() >= MAX_SIZED_HOLDERS {
+            key.4 = None;
         }
         *self.ids.entry(key).or_insert_with(|| {
             let (id, (_, _, site, forward_site, block_bytes)) = (HolderId(self.holders.len() as u32), key);

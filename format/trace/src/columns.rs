@@ -63,6 +63,7 @@ impl Columns {
                     values.iter_mut().zip(bytes).for_each(|(value, byte)| *value = *value << 8 | u64::from(*byte));
                 }
             }
+            #[allow(clippy::needless_range_loop, reason = "the index selects a value of each column")]
             for row in 0..block.len().min(BLOCK_ROWS) {
                 before = R::join(std::array::from_fn(|column| values[column][row]), &before)?;
                 rows.push(before);

@@ -18,15 +18,18 @@ const CHECK_EVERY: u32 = 1024;
 const FREES_AFTER_OPTIMIZER: u32 = 1 << 14;
 
 /// The cache keeps a site's phase in the top bits of its id.
-const PHASES: [Phase; 4] = [Phase::Other, Phase::Forward, Phase::Backward, Phase::Optimizer];
-const PHASE_SHIFT: u32 = 30;
+const PHASES: [Phase; 5] = [Phase::Other, Phase::Forward, Phase::Backward, Phase::Optimizer, Phase::Unknown];
+const PHASE_SHIFT: u32 = 29;
 
 fn pack(site: SiteId, phase: Phase) -> SiteId {
     SiteId(site.0 | (PHASES.iter().position(|known| *known == phase).unwrap_or(0) as u32) << PHASE_SHIFT)
 }
 
 fn unpack(packed: SiteId) -> (SiteId, Phase) {
-    (SiteId(packed.0 & ((1 << PHASE_SHIFT) - 1)), PHASES[(packed.0 >> PHASE_SHIFT) as usize])
+    (
+        SiteId(packed.0 & ((1 << PHASE_SHIFT) - 1)),
+        PHASES.get((packed.0 >> PHASE_SHIFT) as usize).copied().unwrap_or_default(),
+    )
 }
 
 #[inline]
@@ -83,7 +86,10 @@ impl CallSites {
     #[inline(never)]
     fn walk_allocation(&self, sink: &Sink, state: &mut StackWalkState) -> (SiteId, Option<Node>) {
         let Some(python) = self.python.get() else {
-            return (self.native_site(sink, state).unwrap_or_default().0, None);
+            return (
+                self.native_site(sink, state).map(|(site, _)| pack(site, Phase::Unknown)).unwrap_or_default(),
+                None,
+            );
         };
         let hash = state.walker.walk(python).hash;
         let allocations = &mut state.allocations;
@@ -100,7 +106,7 @@ impl CallSites {
         if hash == 0
             && let Some((site, _)) = self.native_site(sink, state)
         {
-            return (pack(site, Phase::Other), None);
+            return (pack(site, Phase::Unknown), None);
         }
         (cached.unwrap_or_else(|| self.resolve_allocation(sink, python, state, node)), node)
     }

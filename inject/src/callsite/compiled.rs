@@ -230,9 +230,12 @@ fn input_slots(visit: &Visit, frame: &Frame) -> Vec<(usize, String)> {
     names.into_iter().enumerate().filter_map(|(slot, name)| Some((slot, name.filter(is_input)?))).collect()
 }
 
+/// Lines of a wrapper, each with an index into the stacks that follow.
+type LineMap = (Vec<(u32, u32)>, Vec<String>);
+
 /// Returns [`CompiledGraph::line_map`] and [`CompiledGraph::stacks`]. A map with a gap would give some kernels the
 /// line of the one before, so it is whole or absent.
-fn read_line_map(python: &Python, memory: &Batched, entries: &[usize]) -> Option<(Vec<(u32, u32)>, Vec<String>)> {
+fn read_line_map(python: &Python, memory: &Batched, entries: &[usize]) -> Option<LineMap> {
     let read = |entry: &usize| {
         let [line, stack] = python.items(memory, *entry)?[..] else { return None };
         let stack = python.whole_string(memory, stack, MAX_STACK_BYTES).unwrap_or_default();

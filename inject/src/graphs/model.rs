@@ -161,8 +161,8 @@ impl Model {
             _ if !is_affordable => self.skip(shared, update),
             _ if ContextKey::current(&recorder.driver) != Some(context) => Err(Refusal::SeveralContexts),
             Update::Whole(graph) => budget.pay_for(|| self.replace(recorder, shared, graph)),
-            // SAFETY: the driver has just accepted the parameters for this node.
             Update::Parameters(node, new) => {
+                // SAFETY: the driver has just accepted the parameters for this node.
                 budget.pay_for(|| unsafe { self.set_parameters(recorder, shared, context, node, new) })
             }
             Update::ChildGraph(node, child) => budget.pay_for(|| self.set_child(recorder, shared, node, child)),

@@ -243,7 +243,11 @@ def test_a_server_with_more_clones_than_fit_has_times_for_all(kerntap):
             gpu.replay(graph), gpu.sync()
     """)
     trace = kerntap.record(program, *SAMPLE)
-    assert trace.column("kernels", "total_ns") == {f"size {size}": 320 * (1000 + size) for size in range(200)}
+    by_name = trace.column("kernels", "total_ns")
+    times = [by_name[f"size {size}"] for size in range(200)]
+    assert all(time in (None, 320 * (1000 + size)) for size, time in enumerate(times))
+    # The budgets are of wall time, so a busy machine can use them up.
+    assert None not in times or "the time that measuring may take was used up" in trace.message("graphs-whole")
 
 
 def test_a_long_run_keeps_every_step_and_exact_sums(kerntap):

@@ -46,7 +46,7 @@ pub fn check(selection: &Selection, gpus: &[MemorySummary]) -> Option<Finding> {
         Some(step_bytes) => format!("GPU memory{whose} grows by {} a step", bytes(step_bytes)),
         None => format!("GPU memory{whose} grew steadily, by {} in all", bytes(total_bytes)),
     };
-    if let Some(size) = largest.holder.block_bytes.filter(|_| line.is_none()) {
+    if let Some(size) = largest.holder.block_bytes {
         finding += &format!(", in blocks of {} bytes", count(size));
     }
     if let Some(steps) = steps_left {

@@ -244,10 +244,11 @@ pub fn graph_kernels(
 }
 
 fn suspects_table<'a>(profile: &'a Profile, suspects: &[Unfinished<'a>]) -> Table<'a> {
+    let suspects = suspects.to_vec();
     let evidence = |it: &Unfinished| Vec::from_iter(it.evidence.iter().copied().map(in_words)).join(", ");
     let layer = |it: &Unfinished| (it.layer != LayerId::OTHER).then(|| profile.layer(it.layer).label());
     table! {
-        for it in suspects.to_vec();
+        for it in suspects;
         name "Suspect" => Cell::Text(launch_name(profile, &it).into()),
         layer "Layer" => Cell::text(layer(&it)),
         backward "Pass" => Cell::text(it.backward.then_some("backward")),

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kerntap_analysis::stats::{self, HostSite, HostStats};
-use kerntap_analysis::{Cause, LayerId, LineId, NameId, Note, NoteId, Profile, Selection, command_line};
+use kerntap_analysis::{Cause, LayerId, LineId, Note, NoteId, Profile, Selection, ThreadState, command_line};
 
 use super::cells;
 use crate::table::{Cell, Table, table};
@@ -67,18 +67,21 @@ pub(crate) fn on_screen<'a>(selection: &'a Selection, steps: u64) -> Table<'a> {
     let (profile, rows) = (selection.profile, stats::host(selection));
     let knows_idle = rows.iter().all(|row| row.idle_ns.is_some());
     let mut times: BTreeMap<HostSite, u64> = BTreeMap::new();
-    let mut libraries: BTreeMap<(Option<LineId>, Option<LineId>), BTreeMap<Option<NameId>, u64>> = BTreeMap::new();
+    let mut libraries: BTreeMap<[Option<LineId>; 2], BTreeMap<_, u64>> = BTreeMap::new();
     for row in rows {
-        let in_library = libraries.entry((row.site.line, row.site.inner)).or_default().entry(row.native.library);
-        for time in [times.entry(row.site).or_default(), in_library.or_default()] {
-            *time = time.saturating_add(row.idle_ns.filter(|_| knows_idle).unwrap_or(row.host_ns));
+        let add =
+            |time: &mut u64| *time = time.saturating_add(row.idle_ns.filter(|_| knows_idle).unwrap_or(row.host_ns));
+        add(times.entry(row.site).or_default());
+        // Where a descheduled thread was is never known.
+        if row.native.state != Some(ThreadState::Descheduled) {
+            add(libraries.entry([row.site.line, row.site.inner]).or_default().entry(row.native.library).or_default());
         }
     }
     // The innermost line, and the native library that has the most of its time.
     let inside = move |site: HostSite| {
         let place = cells::place(profile, site.inner.filter(|_| site.inner != site.line));
         let library =
-            libraries.get(&(site.line, site.inner)).and_then(|times| *times.iter().max_by_key(|(_, time)| **time)?.0);
+            libraries.get(&[site.line, site.inner]).and_then(|times| *times.iter().max_by_key(|(_, time)| **time)?.0);
         let library = library.map(|name| profile.name(name).to_owned());
         place.into_iter().chain(library).reduce(|place, library| format!("{place}, {library}"))
     };

@@ -55,9 +55,27 @@ impl<'a> CudaFrames<'a> {
 
 /// This includes the runtime's C++ overloads, such as `cudaMalloc<T>`.
 fn is_api(symbol: &str) -> bool {
-    let overload = symbol.strip_prefix("_ZL").map(|rest| rest.trim_start_matches(|next: char| next.is_ascii_digit()));
+    let mangled =
+        symbol.strip_prefix("_Z").map(|rest| rest.strip_prefix('L').map_or((rest, false), |rest| (rest, true)));
+    let overload = mangled.and_then(|(rest, is_static)| {
+        let name = rest.trim_start_matches(|next: char| next.is_ascii_digit());
+        let length: usize = rest[..rest.len() - name.len()].parse().ok()?;
+        let is_template = name.as_bytes().get(length) == Some(&b'I');
+        (is_static || is_template).then_some(name)
+    });
     let name = overload.unwrap_or(symbol);
     APIS.iter()
         .filter_map(|api| name.strip_prefix(api))
         .any(|rest| rest.starts_with(|next: char| next.is_ascii_uppercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_overloads_of_the_runtime_are_told_from_helpers_of_the_user() {
+        let symbols = ["_Z10cudaMallocIcE9cudaErrorPPT_m", "_ZL15cudaEventCreatePP10CUevent_stj", "_Z9cudaCheckPKc"];
+        assert_eq!(symbols.map(is_api), [true, true, false]);
+    }
 }

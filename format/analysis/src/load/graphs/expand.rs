@@ -265,8 +265,12 @@ mod tests {
     fn replays_that_were_only_counted_get_the_nodes_that_they_ran() {
         let graph = KernelId(0);
         let layout = |kernel, elapsed_ns| {
-            let node =
-                Node { job: Some(GpuOpKind::shapeless(KernelId(kernel))), capture: None, dependencies: Vec::new() };
+            let node = Node {
+                job: Some(GpuOpKind::shapeless(KernelId(kernel))),
+                capture: None,
+                fused_layers: None,
+                dependencies: Vec::new(),
+            };
             (
                 kernel,
                 Layout::new(vec![node], vec![GraphTimes { elapsed_ns: vec![elapsed_ns], ..GraphTimes::default() }]),

@@ -183,6 +183,7 @@ mod tests {
     #[test]
     fn branches_overlap_and_one_interrupted_measurement_is_left_out() {
         let node = |dependencies: &[usize]| Node {
+            fused_layers: None,
             job: Some(GpuOpKind::Memset { bytes: 1 }),
             capture: None,
             dependencies: dependencies.to_vec(),
@@ -203,7 +204,12 @@ mod tests {
     #[test]
     fn replays_that_take_longer_than_their_nodes_widen_the_error() {
         let bias = |whole_ns| {
-            let node = Node { job: Some(GpuOpKind::Memset { bytes: 1 }), capture: None, dependencies: Vec::new() };
+            let node = Node {
+                job: Some(GpuOpKind::Memset { bytes: 1 }),
+                capture: None,
+                fused_layers: None,
+                dependencies: Vec::new(),
+            };
             let mut layout =
                 Layout::new(vec![node], vec![GraphTimes { elapsed_ns: vec![1_000_000], ..GraphTimes::default() }]);
             layout.count_replay(0, Some(Span { start: 0, end: whole_ns }));
