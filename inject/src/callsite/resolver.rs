@@ -108,12 +108,7 @@ impl Resolver {
             }
             let module = function.self_slot.filter(|_| is_read && !function.sets_up);
             if module.is_some() || !function.is_lasting {
-                reads.push(FrameRead {
-                    function: identity,
-                    is_lasting: function.is_lasting,
-                    index: index as u16,
-                    module,
-                });
+                reads.push(FrameRead { function: identity, index: index as u16, module });
             }
             if std::mem::replace(&mut follows_module, caller.is_some()) {
                 lines.entry = mix(0, identity, frame);

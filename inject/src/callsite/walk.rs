@@ -7,7 +7,7 @@
 use foldhash::HashMap;
 
 use crate::os::Direct;
-use crate::python::{Frame, Outline, Python, SelfSlot};
+use crate::python::{Frame, Layout, Outline, Python, SelfSlot};
 
 /// A program that keeps making new stacks gets an empty table at this size, and its stacks are resolved again.
 const MAX_PLANS: usize = 57_344;
@@ -29,10 +29,9 @@ pub struct Plan {
 }
 
 pub struct FrameRead {
-    /// The plan holds only while the frame runs this function. It is a [`Python::identity`] unless `is_lasting`.
+    /// The plan holds only while the frame runs this function. It is a [`Python::identity`] or, for an installed
+    /// package's function, a [`Frame::function`].
     pub function: u64,
-    /// The function is an installed package's, so [`Frame::function`] is enough to identify it.
-    pub is_lasting: bool,
     /// The innermost frame has index zero.
     pub index: u16,
     /// Where the frame has its module.
@@ -51,38 +50,46 @@ impl Walker {
     /// instruction cache.
     #[inline(never)]
     pub fn walk(&mut self, python: &Python) -> Stack {
+        let thread_state = python.this_thread();
+        python.with_layout(
+            #[inline(always)]
+            |layout| self.walk_frames(python, layout, thread_state),
+        )
+    }
+
+    #[inline(always)]
+    fn walk_frames(&mut self, python: &Python, layout: &Layout, thread_state: Option<usize>) -> Stack {
         // SAFETY: only this thread's frames are read, with the code objects and first arguments that they keep alive.
         // A frame's slot is read only once its function is known to be the one that has this slot.
         let memory = unsafe { Direct::new() };
-        let thread_state = python.this_thread();
-        let Some(outline) = thread_state.and_then(|thread| python.outline(memory, thread, &mut self.outline)) else {
-            return Stack { thread_state, hash: 0, has_module: false };
-        };
-        let follow = |plan: &Plan| {
-            let mut stack = Stack { thread_state, hash: plan.lines, has_module: false };
-            for read in &plan.reads {
-                let frame = python.frame_of(memory, &self.outline, read.index.into())?;
-                let function = if read.is_lasting { frame.function() } else { python.identity(memory, &frame) };
-                if function != read.function {
-                    return None;
-                }
-                if let Some(slot) = read.module {
-                    let module = python.first_argument(memory, &frame, slot);
-                    let class = module.and_then(|module| python.class_of(memory, module)).unwrap_or(0);
-                    stack.hash = mix_words(stack.hash, module.unwrap_or(0) as u64, (class as u64).rotate_left(28));
-                    stack.has_module = true;
-                }
+        let empty = Stack { thread_state, hash: 0, has_module: false };
+        let Some(thread) = thread_state else { return empty };
+        let Some(outline) = layout.outline(memory, thread, &mut self.outline) else { return empty };
+        let unknown = Stack { hash: outline, ..empty };
+        let Some(plan) = self.plans.get(&outline) else { return unknown };
+        let mut stack = Stack { hash: plan.lines, ..empty };
+        for read in &plan.reads {
+            let Some(frame) = layout.frame_of(memory, &self.outline, read.index.into()) else { return unknown };
+            if frame.function() != read.function && python.identity(memory, &frame) != read.function {
+                return unknown;
             }
-            Some(stack)
-        };
-        self.plans.get(&outline).and_then(follow).unwrap_or(Stack { thread_state, hash: outline, has_module: false })
+            if let Some(slot) = read.module {
+                let module = python.first_argument(memory, &frame, slot);
+                let class = module.and_then(|module| python.class_of(memory, module)).unwrap_or(0);
+                stack.hash = mix_words(stack.hash, module.unwrap_or(0) as u64, (class as u64).rotate_left(28));
+                stack.has_module = true;
+            }
+        }
+        stack
     }
 
     /// Sets the plan for the stack that the thread has now, and walks that by it.
     pub fn learn(&mut self, python: &Python, plan: Plan) -> Stack {
         // SAFETY: only this thread's frames are read.
         let memory = unsafe { Direct::new() };
-        if let Some(outline) = python.this_thread().and_then(|thread| python.outline(memory, thread, &mut self.outline))
+        if let Some(outline) = python
+            .this_thread()
+            .and_then(|thread| python.with_layout(|layout| layout.outline(memory, thread, &mut self.outline)))
         {
             if self.plans.len() >= MAX_PLANS {
                 self.plans.clear();

@@ -7,6 +7,7 @@ use crate::os::{Copied, Direct, Memory, c_bytes};
 
 pub struct Python {
     pub(super) layout: &'static Layout,
+    pub(super) layout_index: usize,
     this_thread: unsafe extern "C" fn() -> usize,
     main_interpreter: Option<unsafe extern "C" fn() -> usize>,
     finalizing: Finalizing,
@@ -53,8 +54,8 @@ impl Python {
         };
         let minor = number.strip_prefix("3.").and_then(|rest| rest.split('.').next()?.parse::<usize>().ok());
         let index = minor.and_then(|minor| minor.checked_sub(layout::FIRST_MINOR));
-        Some(match index.and_then(|index| layout::LAYOUTS.get(index)) {
-            Some(layout) if is_plain => {
+        Some(match index.and_then(|index| Some((index, layout::LAYOUTS.get(index)?))) {
+            Some((layout_index, layout)) if is_plain => {
                 let runtime = symbol(c"_PyRuntime");
                 // Python 3.6 has only the second, which gives the newest interpreter.
                 let main_interpreter =
@@ -62,7 +63,16 @@ impl Python {
                 // SAFETY: both have this signature.
                 let main_interpreter = main_interpreter
                     .map(|function| unsafe { std::mem::transmute::<usize, unsafe extern "C" fn() -> usize>(function) });
-                Ok(Self { layout, this_thread, main_interpreter, finalizing, code_type, cell_type, runtime })
+                Ok(Self {
+                    layout,
+                    layout_index,
+                    this_thread,
+                    main_interpreter,
+                    finalizing,
+                    code_type,
+                    cell_type,
+                    runtime,
+                })
             }
             Some(_) => Err(format!("this free-threaded or debug build of Python {number}")),
             None => Err(format!("Python {number}")),

@@ -13,6 +13,7 @@ mod threads;
 mod values;
 
 pub use interpreter::Python;
+pub use layout::Layout;
 pub use modules::{Children, Entry};
 pub use stack::{Frame, Outline, SelfSlot};
 pub use threads::PythonThread;

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hasher};
 
 use super::interpreter::Python;
-use super::layout::{self, Cells, Layout, Lines};
+use super::layout::{self, Cells, LAYOUTS, Layout, Lines};
 use super::lines;
 use crate::os::{self, Memory};
 
@@ -39,7 +39,7 @@ impl Frame {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SelfSlot(pub u16);
 
-/// The addresses of a thread's frames, innermost first, as [`Python::outline`] has last found them.
+/// The addresses of a thread's frames, innermost first, as [`Layout::outline`] has last found them.
 pub struct Outline {
     count: usize,
     addresses: Box<[usize; MAX_FRAMES]>,
@@ -57,6 +57,41 @@ impl Layout {
         let (first, then) = self.current_frame;
         let current = memory.pointer(thread + first)?;
         then.map_or(Some(current), |to| memory.pointer(current.wrapping_add(to)))
+    }
+
+    /// Finds the frames that [`Python::frames`] would give, and returns a hash of the addresses of their code and their
+    /// positions. `None` if there are no frames.
+    #[inline(always)]
+    pub fn outline(&self, memory: impl Memory, thread: usize, outline: &mut Outline) -> Option<u64> {
+        let mut address = self.innermost_frame(memory, thread)?;
+        // Each frame leads to the next, so their loads would wait for each other. Most are where they were last time.
+        for earlier in outline.addresses.iter().take(outline.count) {
+            os::prefetch(earlier.wrapping_add(self.frame_previous) as *const u8);
+        }
+        let position_bits = if matches!(self.lines, Lines::Locations { .. }) { usize::MAX } else { u32::MAX as usize };
+        let (mut hash, mut count) = (0_u64, 0);
+        for _ in 0..MAX_FRAMES {
+            let owner = self.frame_owner.map_or(Some([0]), |owner| memory.array(address.wrapping_add(owner)))?;
+            let code = memory.word(address.wrapping_add(self.frame_code))?;
+            if owner[0] < OWNED_BY_INTERPRETER && code != 0 {
+                let position = memory.word(address.wrapping_add(self.frame_position))? & position_bits;
+                let words = ((code & !TAG_BITS) as u64).rotate_left(29) ^ position as u64;
+                hash = (hash.rotate_left(23) ^ words).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                outline.addresses[count % MAX_FRAMES] = address;
+                count += 1;
+            }
+            let Some(previous) = memory.pointer(address.wrapping_add(self.frame_previous)) else { break };
+            address = previous;
+        }
+        outline.count = count;
+        (count > 0).then_some(hash | 1)
+    }
+
+    /// One frame of an outline that has just been made.
+    #[inline(always)]
+    pub fn frame_of(&self, memory: impl Memory, outline: &Outline, index: usize) -> Option<Frame> {
+        let address = *outline.addresses[..outline.count.min(MAX_FRAMES)].get(index)?;
+        self.python_frame(memory, address, memory.word(address.wrapping_add(self.frame_code))?)
     }
 
     fn each_frame(&self, memory: impl Memory, thread: usize, mut visit: impl FnMut(Frame)) -> Option<()> {
@@ -78,7 +113,12 @@ impl Layout {
         {
             return None;
         }
-        let code = memory.pointer(field(self.frame_code))? & !TAG_BITS;
+        self.python_frame(memory, address, memory.pointer(field(self.frame_code))?)
+    }
+
+    #[inline(always)]
+    fn python_frame(&self, memory: impl Memory, address: usize, tagged_code: usize) -> Option<Frame> {
+        let (field, code) = (|offset: usize| address.wrapping_add(offset), tagged_code & !TAG_BITS);
         let position = match self.lines {
             Lines::Steps => memory.int(field(self.frame_position))?.max(0) as usize,
             Lines::Ranges => 2 * memory.int(field(self.frame_position))?.max(0) as usize,
@@ -145,41 +185,18 @@ impl Python {
         frames
     }
 
-    /// Finds the frames that [`Self::frames`] would give, and returns a hash of the addresses of their code and their
-    /// positions. `None` if there are no frames.
+    /// Calls `work` with this version's layout. Each version gets a copy of it, in which the offsets are constants.
     #[inline(always)]
-    pub fn outline(&self, memory: impl Memory, thread: usize, outline: &mut Outline) -> Option<u64> {
-        let layout = self.layout;
-        let mut address = layout.innermost_frame(memory, thread)?;
-        // Each frame leads to the next, so their loads would wait for each other. Most are where they were last time.
-        for earlier in outline.addresses.iter().take(outline.count) {
-            os::prefetch(earlier.wrapping_add(layout.frame_previous) as *const u8);
+    pub fn with_layout<T>(&self, work: impl FnOnce(&Layout) -> T) -> T {
+        macro_rules! by_version {
+            ($($index:literal)*) => {
+                match self.layout_index {
+                    $($index => work(const { &LAYOUTS[$index] }),)*
+                    _ => work(self.layout),
+                }
+            };
         }
-        let position_bits =
-            if matches!(layout.lines, Lines::Locations { .. }) { usize::MAX } else { u32::MAX as usize };
-        let (mut hash, mut count) = (0_u64, 0);
-        for _ in 0..MAX_FRAMES {
-            let owner = layout.frame_owner.map_or(Some([0]), |owner| memory.array(address.wrapping_add(owner)))?;
-            let code = memory.word(address.wrapping_add(layout.frame_code))?;
-            if owner[0] < OWNED_BY_INTERPRETER && code != 0 {
-                let position = memory.word(address.wrapping_add(layout.frame_position))? & position_bits;
-                let words = ((code & !TAG_BITS) as u64).rotate_left(29) ^ position as u64;
-                hash = (hash.rotate_left(23) ^ words).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                outline.addresses[count % MAX_FRAMES] = address;
-                count += 1;
-            }
-            let Some(previous) = memory.pointer(address.wrapping_add(layout.frame_previous)) else { break };
-            address = previous;
-        }
-        outline.count = count;
-        (count > 0).then_some(hash | 1)
-    }
-
-    /// One frame of an outline that has just been made.
-    #[inline(always)]
-    pub fn frame_of(&self, memory: impl Memory, outline: &Outline, index: usize) -> Option<Frame> {
-        let address = *outline.addresses.get(index).filter(|_| index < outline.count)?;
-        self.layout.frame(memory, address)
+        by_version!(2 3 4 5 6 7 8 9)
     }
 
     /// Stands for the function even if its code is freed and another takes its address, as happens with `exec`, `runpy`
