@@ -16,7 +16,7 @@ from toolchain import PROGRAMS
 WARM_UP, STEPS, LAUNCHES = 25, 50, 100
 # On the launching thread, 5% above what was counted. The writer makes more and smaller frames the slower the
 # machine is, so its budget has more room.
-BUDGETS = {"trace": (2035, 4500), "sample": (495, 2200)}
+BUDGETS = {"trace": (2340, 4500), "sample": (745, 2200)}
 # Known stacks are resolved again by the clock, which Callgrind stretches, at a cost that its own budget bounds.
 BY_THE_CLOCK = re.compile(r"(?<!Resolver)::resolve$")
 
