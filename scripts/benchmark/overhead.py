@@ -76,7 +76,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tools", type=subset_of(tools.NAMES), default=tools.NAMES, help=f"of {','.join(tools.NAMES[1:])}")
     add("--workloads", type=subset_of(list(PLANS)), default=list(PLANS), help=f"of {','.join(PLANS)}")
     add("--replicas", type=int, default=3, help="processes for each of the main tools (default: 3)")
-    add("--seconds", type=float, default=65, help="the measuring budget, start-up apart (default: 65)")
+    add(
+        "--seconds",
+        type=float,
+        default=65,
+        help="the budget of the rounds; start-up and pairs come on top (default: 65)",
+    )
     add("--json", type=Path, metavar="FILE", help="keep the results, the raw samples and the hardware")
     add(
         "--variant",
@@ -252,6 +257,7 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     try:
         concurrently(workers, Worker.start)
         hardware = describe_hardware(baseline(workers))
+        print(", ".join(f"{key} {value}" for key, value in hardware.items()), flush=True)
         progress(f"warming up {len(alive(workers))} workers")
         warm_up(workers, options.workloads)
         total_weight = sum(PLANS[name].weight for name in options.workloads)
@@ -260,6 +266,9 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
             seconds = options.seconds * PLANS[name].weight / total_weight
             samples[name] = measure(workers, name, seconds)
             paired[name] = measure_pairs(workers, name, seconds / 4)
+            # Printed now, so that a run that is cut short still gives what it has measured.
+            print_results(workers, name, samples[name], compare(workers, name, samples[name]) + paired[name])
+            sys.stdout.flush()
         progress("checking the recordings")
         concurrently(workers, Worker.finish)
     finally:
@@ -268,10 +277,7 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     progress("done")
 
     baseline(workers)
-    print(", ".join(f"{key} {value}" for key, value in hardware.items()))
     results = {name: compare(workers, name, rounds) + paired[name] for name, rounds in samples.items()}
-    for name, rounds in samples.items():
-        print_results(workers, name, rounds, results[name])
     print()
     for worker in workers:
         if recorded := worker.about.get("recorded"):

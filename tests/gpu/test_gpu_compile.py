@@ -96,6 +96,7 @@ def test_time_lands_on_lines_and_layers_inside_the_model(runs, figure, name):
             return False
         return not row["file"].endswith(PROGRAM) or not source[row["line"] - 1].endswith(("# call", "backward()"))
 
+    assert [kind["kind"] for kind in trace.view()["step_kinds"]] == ["training"]
     rows = launches_of(trace)
     on_line, without_line = share(rows, has_own_line)
     on_layer, without_layer = share(rows, lambda row: row["model"] == model and bool(row["layer"]))

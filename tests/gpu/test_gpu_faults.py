@@ -115,3 +115,17 @@ def test_programmatic_launches_still_overlap(lab: Lab, flags: list[str]) -> None
     program = lab.build("dependent_launch")
     # Sample mode times a few launches, which keeps those from overlapping.
     assert int(lab.run([program]).stdout) == int(lab.profile([program], *flags)[0].stdout) == 300
+
+
+@MODES
+def test_a_healthy_run_raises_no_alarm(lab: Lab, mode: str) -> None:
+    command = python_program("torch_long_pauses.py", "torch")
+    run, trace = lab.start_profile(command, "--mode", mode, "--stuck-after", "2")
+    pid = int(run.first_line())
+    os.kill(pid, signal.SIGSTOP)
+    time.sleep(3)
+    os.kill(pid, signal.SIGCONT)
+    run.finish()
+    assert "stuck" not in run.stderr
+    assert trace.view()["ending"]["cause"] == "exit"
+    assert "stuck-resolved" not in trace.notes

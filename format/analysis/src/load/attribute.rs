@@ -133,7 +133,10 @@ pub fn attribute(process: &mut Process, gathered: Gathered, relative: impl Fn(u6
     let paths = (0..process.ranges.paths.len() as u32).map(PathId);
     let sites = paths.map(|path| range_layers.of(Some(path), &process.ranges, shared));
     (process.range_layers, process.range_lines) = sites.map(|site| (site.layer, (site.line, site.backward))).unzip();
-    process.has_python |= attributed.iter().any(|work| work.line.is_some());
+    // XLA's ranges have Python lines of their own.
+    let has_range_lines = process.range_lines.iter().any(|(line, _)| line.is_some());
+    process.has_python |= has_range_lines;
+    process.has_lines |= attributed.iter().any(|work| work.line.is_some());
     if process.is_resolved {
         shapes::count_calls_once(process, &mut attributed);
     } else {

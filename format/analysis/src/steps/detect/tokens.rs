@@ -50,6 +50,8 @@ struct Key {
     backward_of: Option<Option<LineId>>,
     device: Option<u32>,
     is_marked: bool,
+    /// An autotuner launches the same kernel, from the same line, as the steps later do.
+    is_tuning: bool,
 }
 
 /// One call from Python, inside which a loop is part of a larger whole.
@@ -207,9 +209,17 @@ impl Builder<'_> {
     fn key(&self, what: What, caller: u32, device: Option<u32>) -> Key {
         let (reading, caller) = (self.readings[caller as usize], &self.process.callers[caller as usize]);
         let backward_of = caller.backward.then_some(caller.line);
+        let is_tuning = caller.doing == Some(Cause::Compilation);
         match what {
-            What::Marked => Key { what, site: CallSite::default(), backward_of: None, device: None, is_marked: true },
-            _ => Key { what, site: reading.site, backward_of, device, is_marked: reading.is_at_marker },
+            What::Marked => Key {
+                what,
+                site: CallSite::default(),
+                backward_of: None,
+                device: None,
+                is_marked: true,
+                is_tuning: false,
+            },
+            _ => Key { what, site: reading.site, backward_of, device, is_marked: reading.is_at_marker, is_tuning },
         }
     }
 
