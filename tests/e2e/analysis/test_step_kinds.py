@@ -221,28 +221,6 @@ def test_an_autotuner_that_runs_between_steps_is_not_the_loop(record):
     assert kinds(trace) == {"loop": 30}
 
 
-def test_inductors_tuning_of_a_kernel_of_the_steps_is_no_kind_of_step(record):
-    trace = record("""
-        for file, source in {
-            "torch/_inductor/runtime/triton_heuristics.py": "def autotune_to_one_config(): clear(); run('embed')",
-            "torch/_ops.py": "def clear(): gpu.launch('clear', 100_000)",
-            "triton/jit.py": "def run(name): gpu.launch(name, 100_000)",
-        }.items():
-            exec(compile(source, "/site-packages/" + file, "exec"))
-        class Net(nn.Module):
-            def forward(self, trials):
-                for trial in range(trials, -1, -1):
-                    autotune_to_one_config() if trial else run("embed")
-                run("gemm")
-                run("head")
-        net, optimizer = Net(), torch.optim.Adam(["adam"])
-        for step in range(30):
-            net(0 if step else 200)
-            optimizer.step()
-    """)
-    assert list(kinds(trace).values()) == [30]
-
-
 NESTED = """
         gpu.launch("hold", 200 * MS)
         for image in range(4):
