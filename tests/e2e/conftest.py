@@ -25,9 +25,16 @@ def keyboard_signals():
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
+LONGEST = ["test_cargo_installs_from_git", "test_aarch64_under_qemu", "test_all_is_counted_and", "test_ten_million"]
+
+
 def pytest_collection_modifyitems(items):
-    """The tests of the packages take minutes. At the end, they would leave the other workers idle."""
-    items.sort(key=lambda item: item.path.name != "test_packages.py")
+    """Each of the four workers starts on its own quarter of the tests, with one of those that take minutes."""
+    longest = [item for name in LONGEST for item in items if item.name.startswith(name)]
+    items[:] = [item for item in items if item not in longest]
+    total = len(items) + len(longest)
+    for quarter, item in enumerate(longest):
+        items.insert(quarter * -(-total // len(LONGEST)), item)
 
 
 @pytest.fixture(scope="session")

@@ -191,6 +191,9 @@ impl CallSites {
         if let Some(mut resolver) = self.resolver.try_lock() {
             *resolver = Resolver::default();
         }
+        if let Some(native) = self.native.get() {
+            native.finish();
+        }
         self.shape_capture.stop();
     }
 

@@ -51,6 +51,12 @@ impl NativeSites {
         self.walk(sink, state)
     }
 
+    pub fn finish(&self) {
+        if let Some(mut binaries) = self.binaries.try_lock() {
+            *binaries = Binaries::default();
+        }
+    }
+
     #[inline(never)]
     fn walk(&self, sink: &Sink, state: &mut NativeState) -> Option<(SiteId, bool)> {
         if sink.config.link.is_attached() {

@@ -2,6 +2,7 @@
 //! deserves, at random distances so that no rhythm of the program is met. While its timings agree with the earlier ones
 //! they become rarer, and one that does not agree brings them back.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -58,22 +59,18 @@ impl History {
     }
 }
 
+#[derive(Default)]
 pub struct Budget {
     /// The time up to which the extra timings are spent.
     spent_until: AtomicU64,
     /// Two works may share one.
-    histories: Box<[History]>,
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self { spent_until: AtomicU64::new(0), histories: (0..HISTORIES).map(|_| History::default()).collect() }
-    }
+    histories: OnceLock<Box<[History]>>,
 }
 
 impl Budget {
     fn history(&self, work: WorkId) -> &History {
-        &self.histories[(work.0 >> 1) as usize % HISTORIES]
+        let histories = os::get_or_race(&self.histories, || (0..HISTORIES).map(|_| History::default()).collect());
+        &histories[(work.0 >> 1) as usize % HISTORIES]
     }
 
     pub fn measured(&self, work: WorkId, elapsed_ns: u64) {

@@ -44,6 +44,7 @@ pub fn run(session: &'static Session) {
             tracer.pool.free_spares();
         }
         session.sink().rings.clear();
+        session.progress.finish();
     };
     match link {
         Link::Folder(folder) => {

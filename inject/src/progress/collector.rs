@@ -172,6 +172,11 @@ impl Progress {
         self.has_faulted.load(Acquire)
     }
 
+    /// Frees the streams once the recording has been written, as a process may be attached to many times.
+    pub fn finish(&self) {
+        self.streams.contexts_ended(|_, _| true);
+    }
+
     pub fn context_destroyed(&self, context: Handle) {
         self.streams.contexts_ended(|known, _| known.handle == context as usize);
     }

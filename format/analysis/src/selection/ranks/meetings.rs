@@ -136,15 +136,20 @@ pub fn visits(profile: &Profile, part: &Part, device: Option<u32>) -> Vec<Visit>
 
 /// How far the second rank's clock is ahead of the first's, going by when their collectives end.
 pub fn clock_offset(first: &[Visit], second: &[Visit]) -> Option<i64> {
+    // A short recording has too few collectives of each size to align by, so only numbered ones are told apart.
+    let kind_of = |visit: &Visit| match visit.kind {
+        Kind::Kernel(kernel, _) if !visit.is_numbered => Kind::Kernel(kernel, None),
+        kind => kind,
+    };
     let mut counts: HashMap<Kind, usize> = HashMap::default();
-    first.iter().for_each(|visit| *counts.entry(visit.kind).or_default() += 1);
+    first.iter().for_each(|visit| *counts.entry(kind_of(visit)).or_default() += 1);
     let (_, kind) = counts
         .into_iter()
         .map(|(kind, count)| (count, kind))
-        .filter(|(_, kind)| second.iter().any(|visit| visit.kind == *kind))
+        .filter(|(_, kind)| second.iter().any(|visit| kind_of(visit) == *kind))
         .max()?;
     let ends = |visits: &[Visit]| {
-        visits.iter().filter(|visit| visit.kind == kind).map(|visit| visit.span.end as i64).collect::<Vec<_>>()
+        visits.iter().filter(|visit| kind_of(visit) == kind).map(|visit| visit.span.end as i64).collect::<Vec<_>>()
     };
     let (first, second) = (ends(first), ends(second));
     let needed = first.len().min(second.len()).min(COMPARED).div_ceil(2);
