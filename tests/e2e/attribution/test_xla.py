@@ -11,7 +11,7 @@ def hlo(*instructions):
     return "\nfused {\n" + "\n".join(line.format(*instruction.split()) for instruction in instructions) + "\n}"
 
 FORWARD, BACKWARD = "jit(step)/jvp(LM)", "jit(step)/transpose(jvp(LM))"
-IN_MODEL = "\n- /work/train.py:22:8[loss_fn]\n-- /work/model.py:9:4[__call__]"
+IN_MODEL = "\n- /src/train.py:22:8[loss_fn]\n-- /src/model.py:9:4[__call__]"
 THUNKS = {
     "gemm": (
         "name=jvp(LM)/Block_0/up/dot_general,hlo_op=custom-call.1",
@@ -22,7 +22,7 @@ THUNKS = {
     "fused matmul": (
         "hlo_op=fusion.1",
         "",
-        f"{IN_MODEL} a/mul\n-- /work/model.py:9:7[__call__] a/add\n-- /work/model.py:12:4[__call__] b/dot_general\n",
+        f"{IN_MODEL} a/mul\n-- /src/model.py:9:7[__call__] a/add\n-- /src/model.py:12:4[__call__] b/dot_general\n",
         hlo(f"multiply {FORWARD}/Block_0/a/mul", f"dot {BACKWARD}/Block_1/b/dot_general"),
     ),
     "two modules": (
@@ -39,28 +39,28 @@ THUNKS = {
     "loss": (
         "name=jvp(),hlo_op=fusion.3",
         "",
-        "\n- /work/train.py:22:8[loss_fn]\n-- /lib/python3.12/site-packages/optax/losses/_a.py:3:1[f] exp\n",
+        "\n- /src/train.py:22:8[loss_fn]\n-- /lib/python3.12/site-packages/optax/losses/_a.py:3:1[f] exp\n",
         hlo("exponential jit(step)/jvp()/exp"),
     ),
     "update": (
         "name=add,hlo_op=fusion.4",
         "",
-        "\n- /work/train.py:24:8[step]\n-- /lib/python3.12/site-packages/optax/_src/update.py:3:1[f]\n",
+        "\n- /src/train.py:24:8[step]\n-- /lib/python3.12/site-packages/optax/_src/update.py:3:1[f]\n",
         hlo(f"reduce {BACKWARD}/head/reduce_sum", "multiply jit(step)/mul", "add jit(step)/add"),
     ),
     "only a title": ("name=transpose(jvp(LM))/Embed_0/jit(_take)/scatter-add,hlo_op=fusion.5", "", "", ""),
 }
 
 def run(stream=0):
-    with xla.program("prefix=jit(step),hlo_module=jit_step,program_id=7", "\n/work/train.py:30:1[&lt;module&gt;]\n"):
+    with xla.program("prefix=jit(step),hlo_module=jit_step,program_id=7", "\n/src/train.py:30:1[&lt;module&gt;]\n"):
         for kernel, (title, *strings) in THUNKS.items():
             xla.thunk(kernel, title, strings, stream)
 """
 EXPECTED = {
-    "gemm": ("LM/Block_0/up", False, "/work/model.py", 9),
-    "fused matmul": ("LM/Block_1/b", True, "/work/model.py", 12),
-    "loss": ("(loss)", False, "/work/train.py", 22),
-    "update": ("(optimizer)", False, "/work/train.py", 24),
+    "gemm": ("LM/Block_0/up", False, "/src/model.py", 9),
+    "fused matmul": ("LM/Block_1/b", True, "/src/model.py", 12),
+    "loss": ("(loss)", False, "/src/train.py", 22),
+    "update": ("(optimizer)", False, "/src/train.py", 24),
 }
 LAUNCHED = "for _ in range(6):\n    run()\n    gpu.sync()"
 IN_A_GRAPH = "with gpu.capture() as graph:\n    run(1)\nfor _ in range(6):\n    gpu.replay(graph)\n    gpu.sync()"
