@@ -1,55 +1,42 @@
 //! Gathers one process's records.
 
+mod finish;
+mod sampled;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use kerntap_trace::{
-    self as trace, CallEffect, Mode, Nanos, Record, TextId, ThreadId, Timing, Window, WorkId, variables,
-};
+use kerntap_trace::{self as trace, Mode, Nanos, Record, TextId, ThreadId, Timing, Window, WorkId, variables};
 
-use super::attribute::{Gathered, OwnerLayers, attribute};
 use super::call_sites::{CallSite, CallSiteResolver};
 use super::counters::CounterLoader;
 use super::disturb::Disturbed;
-use super::estimate::estimate;
-use super::findings::Findings;
 use super::graphs::GraphLoader;
-use super::join::{join, order_by_start};
-use super::launched::{LaunchLog, Seen};
+use super::launched::LaunchLog;
 use super::library_ranges::LibraryRanges;
-use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_TIME, MAX_UNLISTED, MAX_VARIANTS};
+use super::limits::{MAX_DEVICES, MAX_DURATION, MAX_UNLISTED, MAX_VARIANTS};
 use super::local_ranks::TaskProcess;
-use super::memory::{self, MemoryLoader};
+use super::memory::MemoryLoader;
 use super::native::NativeLoader;
-use super::order::sort_nearly_sorted;
 use super::progress::ProgressLoader;
 use super::ranges::RangeBuilder;
-use super::replays::{self, InGraph};
-use super::row_cache::{RowCache, SampledWork};
+use super::replays::InGraph;
+use super::row_cache::RowCache;
 use super::sampled_calls::SampledCalls;
 use super::shared::{Shared, UNKNOWN, readable};
-use super::simulate::simulate;
-use super::site_inference::{Inferred, LOOK_AHEAD, Launched, SiteInference, launches_since_pause};
-use super::slow_launches::FIRST_SAMPLED;
-use super::unclosed_ranges::Context;
-use super::{code_loading, gpu_times, liveness, unfinished, unlisted};
+use super::site_inference::SiteInference;
 use crate::import::{ImportExtras, UNKNOWN_BYTES};
 use crate::interner::Interner;
 use crate::native_file::library_name;
 use crate::profile::ThreadSample;
 use crate::profile::ranges::Label;
 use crate::profile::timeline::{Call, GpuEvent, Packed};
-use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency, Span, Tally, in_parallel};
+use crate::{GpuOpKind, LaunchDesc, NameId, Process, Recency};
 
 /// Sampled launches have no names in the trace. These are for a kernel and for a graph.
 const SAMPLED_CALLS: [(TextId, &str); 2] =
     [(TextId(u32::MAX), "cuLaunchKernel"), (TextId(u32::MAX - 1), "cuGraphLaunch")];
-
-/// The rows of a batched copy have the same end, so hardly any call of another thread comes between them.
-const MAX_CALLS_IN_BATCH: usize = 16;
-/// A thread's neighboring launches are looked for among this many of all threads'.
-const MAX_INTERLEAVED: usize = 512;
 
 #[derive(Default)]
 pub struct ProcessLoader {
@@ -446,296 +433,5 @@ impl ProcessLoader {
             self.row_cache.node_works.insert(activity.work, work);
         }
         work
-    }
-
-    #[inline(never)]
-    fn resolve_sampled_work(&mut self, id: WorkId, shared: &mut Shared) -> SampledWork {
-        let work = self.work(id, shared);
-        let estimated = self.works.intern(LaunchDesc { estimated: true, ..self.works[work as usize] });
-        let node_work = self.node_works.intern((estimated, None, InGraph::No));
-        let resolved = SampledWork { work, is_graph: self.graphs.contains_key(&work), node_work };
-        self.row_cache.sampled_works.insert(id, resolved);
-        resolved
-    }
-
-    /// `work` is an index into `works`, and `later` has the rest of the launch's record.
-    #[inline]
-    fn sampled_site(&mut self, launch: &trace::Launch, work: u32, later: &[trace::Launch]) -> Inferred {
-        let describe = |work: u32| {
-            let kernel = self.works[work as usize].kernel().map_or(u32::MAX, |kernel| kernel.0);
-            Launched { kernel, shape: work }
-        };
-        let (&trace::Launch { thread, origin, .. }, launched) = (launch, describe(work));
-        let upcoming = || {
-            let own = later.iter().take(MAX_INTERLEAVED).filter(|next| next.thread == thread).take(LOOK_AHEAD);
-            own.map_while(|next| self.work_ids.get(&next.work).map(|work| describe(*work))).collect()
-        };
-        let inferred = match self.call_sites.of_sampled(thread, origin) {
-            Some(call_site) => {
-                self.site_inference.learn(thread, launched, call_site);
-                Inferred { call_site, earlier: Vec::new() }
-            }
-            None => self.site_inference.infer(thread, launched, upcoming),
-        };
-        self.sampled_calls.inference.saw_launch(thread, launched.kernel, inferred.call_site);
-        inferred
-    }
-
-    /// Gives the launches before `launch` the sites of [`Inferred::earlier`], back to where the thread changed its path.
-    #[cold]
-    fn correct_sites(&mut self, launch: &trace::Launch, sites: &[CallSite]) {
-        let (calls, is_launch) = (&mut self.process.calls, |name| SAMPLED_CALLS.iter().any(|(id, _)| *id == name));
-        let is_own = |index: &usize| {
-            let (name, thread, _) = self.callers[calls[*index].caller as usize];
-            thread == launch.thread && is_launch(name)
-        };
-        let own = Vec::from_iter((0..calls.len()).rev().take(MAX_INTERLEAVED).filter(is_own).take(sites.len() + 1));
-        let starts = Vec::from_iter([launch.time.0].into_iter().chain(own.iter().map(|index| calls[*index].start)));
-        for (index, site) in own.into_iter().zip(sites).take(launches_since_pause(&starts)) {
-            let (name, thread, _) = self.callers[calls[index].caller as usize];
-            calls[index].caller = self.callers.intern((name, thread, *site));
-        }
-    }
-
-    /// Adds the sampled calls that had returned by this time.
-    #[inline]
-    fn add_sampled_calls(&mut self, time: Nanos, shared: &mut Shared) {
-        while let Some((call, function)) = self.sampled_calls.next_before(time) {
-            if function.effect != CallEffect::BatchedTransfer {
-                let call_site = self.sampled_calls.call_site(&call, function, &mut self.call_sites);
-                let caller = self.callers.intern((TextId(call.function), call.thread, call_site));
-                let (duration, correlation) = (self.duration(call.start, call.end), FIRST_SAMPLED | self.launches);
-                self.launches = self.launches.wrapping_add(1);
-                self.saw(call.end.0);
-                self.process.calls.push(Call { start: call.start.0, duration, caller, correlation });
-            }
-            if function.effect.has_work() {
-                let is_own = |own: &&Call| self.callers[own.caller as usize].1 == call.thread;
-                let Some(&own) = self.process.calls.iter().rev().take(MAX_CALLS_IN_BATCH).find(is_own) else {
-                    continue;
-                };
-                let work = self.work(WorkId(call.target), shared);
-                let work = self.works.intern(LaunchDesc { estimated: true, ..self.works[work as usize] });
-                let work = self.node_works.intern((work, None, InGraph::No));
-                self.process.ops.push(GpuEvent {
-                    start: own.start,
-                    duration: Packed::UNKNOWN,
-                    work,
-                    call: own.correlation,
-                });
-            }
-        }
-    }
-
-    fn add_launch(&mut self, launch: trace::Launch, later: &[trace::Launch], shared: &mut Shared) {
-        let trace::Launch { thread, time: Nanos(start), .. } = launch;
-        self.add_sampled_calls(launch.time, shared);
-        let cached = self.row_cache.sampled_works.get(&launch.work).copied();
-        let SampledWork { work, is_graph, node_work } =
-            cached.unwrap_or_else(|| self.resolve_sampled_work(launch.work, shared));
-        let (name, _) = SAMPLED_CALLS[usize::from(is_graph)];
-        let Inferred { call_site, earlier } = self.sampled_site(&launch, work, later);
-        if !earlier.is_empty() {
-            self.correct_sites(&launch, &earlier);
-        }
-        let (caller, correlation) = (self.callers.intern((name, thread, call_site)), FIRST_SAMPLED | self.launches);
-        self.sampled_calls.slow_launches.saw_launch(&launch, self.launches);
-        self.launches = self.launches.wrapping_add(1);
-        if is_graph {
-            self.launch_log
-                .add(trace::Launched { correlation: trace::Correlation(correlation), work: launch.work }, true);
-        }
-        self.saw(start);
-        self.process.calls.push(Call { start, duration: self.process.long_durations.pack(0), caller, correlation });
-        self.process.ops.push(GpuEvent { start, duration: Packed::UNKNOWN, work: node_work, call: correlation });
-    }
-
-    /// Finds the launches that a fault or a stall left unfinished, and adds an execution without times for each launch
-    /// that CUPTI has no record of. The calls must be sorted, and the ops not yet joined to them.
-    fn settle_launches(&mut self, shared: &mut Shared) {
-        let mut log = std::mem::take(&mut self.launch_log);
-        log.finish(&self.process.ops);
-        let mut launches = log.kernels.clone();
-        if self.progress.has_trouble() {
-            let is_late = self.process.is_attached || self.windows.len() > 1;
-            let late_start = self.windows.last().filter(|_| is_late).map(|(opened, _)| *opened);
-            let works = unfinished::Works {
-                by_id: &|id| self.work_ids.get(&id).map(|work| self.works[*work as usize]),
-                of_op: &|op| self.works[self.node_works[op.work as usize].0 as usize],
-            };
-            // An empty graph has no record either, so only one that may be unfinished is counted.
-            launches.extend(unfinished::find(&mut self.process, log, &self.progress, &works, late_start));
-            let interrupted = self.without_times.min(shared.findings.without_times);
-            shared.findings.without_times -= interrupted;
-            shared.findings.interrupted += interrupted;
-        }
-        for entry in launches.into_iter().filter(|entry| entry.seen == Seen::Nothing) {
-            let work = self.work(entry.work, shared);
-            let work = self.node_works.intern((work, None, InGraph::No));
-            self.process.ops.push(GpuEvent { start: 0, duration: Packed::UNKNOWN, work, call: entry.correlation });
-            shared.findings.without_records += 1;
-        }
-    }
-
-    /// `origin` is the start of the recording on this process's clock.
-    pub fn finish(mut self, origin: i128, usages: &[trace::DeviceUsage], shared: &mut Shared) -> Process {
-        let relative = |time: u64| (i128::from(time) - origin).clamp(0, MAX_TIME) as u64;
-        self.add_sampled_calls(Nanos(u64::MAX), shared);
-        let (rank, start) = (self.rank(), self.start());
-        sort_nearly_sorted(&mut self.process.calls, |call| (call.correlation, call.start));
-        let lacking_times = |findings: &Findings| {
-            [
-                findings.without_times,
-                findings.without_records,
-                findings.interrupted,
-                findings.misplaced,
-                findings.impossible,
-            ]
-        };
-        let (lacked_times, disturbed_before) = (lacking_times(&shared.findings), shared.findings.disturbed_launches);
-        self.settle_launches(shared);
-        let mut process = self.process;
-        let work = |op: &GpuEvent| &self.works[self.node_works[op.work as usize].0 as usize];
-        self.disturbed.thin_out(&mut process.ops, work, &mut shared.findings);
-        if process.is_imported
-            && let Some(offset) = gpu_times::align_clocks(&mut process, |op| work(op).device())
-        {
-            shared.findings.clock_offsets.push((self.identity.as_ref().map_or(0, |identity| identity.pid), offset));
-        }
-        shared.findings.misplaced += join(&mut process.ops, &process.calls, self.last_time.max(start));
-        // Sampled calls are numbered as they return. The records of a fault or a stall refer to them in that order.
-        let is_in_return_order = process.has_sampled_calls && !self.progress.has_trouble();
-        if process.is_resolved || is_in_return_order && !process.calls.is_sorted_by_key(|call| call.start) {
-            order_by_start(&mut process.ops, &mut process.calls);
-        }
-        // nvprof's files are left as they are, so that `kerntap nvprof -i` prints the durations that nvprof prints.
-        if process.is_resolved {
-            shared.findings.impossible +=
-                gpu_times::drop_impossible(&mut process, |op| (work(op).place, work(op).kernel()));
-        }
-        let in_graph: Vec<InGraph> = self.node_works.iter().map(|(.., in_graph)| *in_graph).collect();
-        let has_whole_graphs = in_graph.iter().any(|in_graph| matches!(in_graph, InGraph::Whole(_)));
-        if has_whole_graphs {
-            let replaced = replays::expand(&mut process, &in_graph, |index| {
-                let (work, node, in_graph) = self.node_works[index as usize];
-                let work = self.works.intern(LaunchDesc { estimated: true, ..self.works[work as usize] });
-                self.node_works.intern((work, node, in_graph))
-            });
-            shared.findings.without_times = shared.findings.without_times.saturating_sub(replaced);
-        }
-        if self.without_times > 0 || lacking_times(&shared.findings) != lacked_times {
-            let untimed = process.ops.iter().filter(|op| { op.duration } == Packed::UNKNOWN);
-            let works = untimed.map(|op| &self.works[self.node_works[op.work as usize].0 as usize]);
-            let kernels = works.filter(|work| work.kernel().is_some() && work.place.is_some() && !work.estimated);
-            // The launches that counters held up have no times by design.
-            let disturbed = shared.findings.disturbed_launches - disturbed_before;
-            shared.findings.untimed_kernels += (kernels.count() as u64).saturating_sub(disturbed);
-        }
-        in_parallel(
-            || process.calls.iter_mut().for_each(|call| call.start = relative(call.start)),
-            || process.ops.iter_mut().for_each(|op| op.start = relative(op.start)),
-        );
-        let work = |op: &GpuEvent| &self.works[self.node_works[op.work as usize].0 as usize];
-        self.disturbed.apply(&mut process, work, relative, &mut shared.findings);
-        sort_nearly_sorted(&mut process.ops, |op| (op.start, op.call));
-        process.windows = self.windows.iter().map(|(opened, _)| relative(*opened)).collect();
-        process.windows.sort_unstable();
-        let slow_window = |window: &Range<u64>| Span { start: relative(window.start), end: relative(window.end) };
-        process.slow_windows = self.slow_windows.iter().map(slow_window).collect();
-        shared.findings.slow_windows += process.slow_windows.len();
-
-        shared.findings.dropped = shared.findings.dropped.saturating_add(self.dropped);
-        if self.ranges.stopped_at_old_limit() {
-            shared.findings.dropped_too_deep = shared.findings.dropped_too_deep.saturating_add(self.dropped);
-        }
-        let kernel_launches = || {
-            let kernels = process.ops.iter().filter(|op| work(op).kernel().is_some());
-            kernels.filter_map(|op| Some(process.call(op)?.start)).collect()
-        };
-        let context = Context {
-            // A window that was closed, as by `--duration`, ends the recording while the program goes on.
-            saw_exit: process.complete && self.windows.last().is_none_or(|(_, closed)| closed.is_none()),
-            median_call: process.calls.get(process.calls.len() / 2).map(|call| call.start),
-            kernel_launches: &kernel_launches,
-        };
-        process.ranges = self.ranges.finish(self.last_time, relative, &context, shared);
-        let caller = |&(id, thread, call_site): &(TextId, ThreadId, CallSite)| {
-            let sampled = SAMPLED_CALLS.iter().find(|(known, _)| *known == id).map(|(_, name)| shared.name(*name));
-            let name = sampled.or_else(|| self.texts.get(&id).copied()).unwrap_or_else(|| shared.name(UNKNOWN));
-            (name, thread, call_site, sampled.is_some())
-        };
-        let callers = self.callers.iter().map(caller).collect();
-        let unlisted = self
-            .unlisted
-            .iter()
-            .map(|(work, count)| (LaunchDesc { estimated: true, ..self.works[*work as usize] }, *count));
-        let unlisted: Vec<_> = unlisted.collect();
-        for (work, count) in self.unlisted.iter().filter(|(work, _)| self.works[**work as usize].kernel().is_some()) {
-            let (_, name) = SAMPLED_CALLS[usize::from(self.graphs.contains_key(work))];
-            self.sampled_calls.count_unlisted(shared.name(name), Tally::default().repeated(*count));
-        }
-        let works = (&mut self.works, &mut self.node_works);
-        let launchers = (&self.call_sites.nodes[..], |caller: u32| self.callers[caller as usize].1);
-        let xla = self.library_ranges.finish(&mut process, works, launchers, relative, shared);
-        process.collectives.has_all &= self.dropped == 0 && self.windows.len() == 1 && unlisted.is_empty();
-        let node_works = self.node_works.iter().map(|(work, node, _)| (*work, *node)).collect();
-        let (call_sites, identity) = (self.call_sites, self.identity.unwrap_or_default());
-        let layers = OwnerLayers::new(&call_sites, shared);
-        process.recorded = relative(start)..relative(self.last_time.max(self.memory.last_time()));
-        process.memory = self.memory.finish(&call_sites, &layers, relative);
-        let usages = usages.iter().filter(|usage| usage.boot_id == identity.boot_id);
-        memory::add_usage(&mut process, identity.pid, usages, relative);
-        shared.findings.resolved_hangs.extend(self.progress.resolved_ns().map(|stalled_ns| (identity.pid, stalled_ns)));
-        let fault_kernel = self.progress.fault().and_then(|fault| self.texts.get(&fault.kernel));
-        let fault_kernel = fault_kernel.map(|name| shared.kernel(*name));
-        let launches_block = (identity.environment.iter())
-            .any(|(name, value)| name == "CUDA_LAUNCH_BLOCKING" && !matches!(&value[..], b"" | b"0"));
-        let windows = Vec::from_iter(self.windows.iter().map(|(opened, closed)| *opened..closed.unwrap_or(u64::MAX)));
-        let (sites, launch) = ((&call_sites, &layers), (fault_kernel, launches_block));
-        self.progress.finish(&mut process.progress, sites, launch, &windows, relative);
-        let graph_ids = self.graphs.iter().filter_map(|(work, id)| Some((self.works[*work as usize].kernel()?, *id)));
-        let work_by_id = |id| self.work_ids.get(&id).map(|work| self.works[*work as usize]);
-        let graphs = self.sampled_graphs.resolve(graph_ids.collect(), work_by_id, sites, relative);
-        let gathered = Gathered { works: self.works.into_values(), node_works, callers, call_sites, layers, xla };
-        attribute(&mut process, gathered, relative, shared);
-        code_loading::mark(&mut process, shared);
-        self.counters.finish(&mut process, relative);
-        if has_whole_graphs {
-            replays::add_error_bars(&mut process);
-        }
-        let host_facts = self.sampled_calls.finish(&mut process, relative);
-        if self.launches > 0 {
-            estimate(&mut process, &self.timings, &self.earlier_timings, relative, shared);
-            simulate(&mut process, &host_facts);
-        }
-        if !unlisted.is_empty() {
-            shared.findings.unlisted += unlisted.iter().map(|(_, count)| *count as f64).sum::<f64>();
-            unlisted::share_out(&mut process, unlisted.into_iter());
-        }
-        shared.findings.notes.extend(graphs.expand(&mut process));
-
-        host_facts.slow_launches.move_starts(&mut process);
-
-        shared.findings.opened |= !process.windows.is_empty();
-        shared.findings.has_work |= !process.ops.is_empty();
-        if !process.complete {
-            shared.findings.cut_short.push(identity.pid);
-            process.is_running = process.exit.is_none() && liveness::is_running(&identity);
-            shared.findings.running.extend(process.is_running.then_some(identity.pid));
-        }
-        shared.findings.has_counters |= process.counters.has_data();
-        if let Some(kind) = process.counters.kind
-            && !process.counters.has_data()
-        {
-            shared.findings.without_counters.push((identity.pid, kind, !process.ops.is_empty()));
-        }
-        Process {
-            host: readable(&identity.host),
-            pid: identity.pid,
-            start_unix_ns: Some(identity.start_unix).filter(|start| *start > 0),
-            rank,
-            command: identity.command.iter().map(|argument| readable(argument)).collect(),
-            ..process
-        }
     }
 }
