@@ -77,11 +77,13 @@ pub(crate) fn on_screen<'a>(selection: &'a Selection, steps: u64) -> Table<'a> {
             add(libraries.entry([row.site.line, row.site.inner]).or_default().entry(row.native.library).or_default());
         }
     }
-    // The innermost line, and the native library that has the most of its time.
+    // The innermost line, and the native library that has the most of its time, if that is a third or more.
     let inside = move |site: HostSite| {
         let place = cells::place(profile, site.inner.filter(|_| site.inner != site.line));
-        let library =
-            libraries.get(&[site.line, site.inner]).and_then(|times| *times.iter().max_by_key(|(_, time)| **time)?.0);
+        let library = libraries.get(&[site.line, site.inner]).and_then(|times| {
+            let (library, time) = times.iter().filter(|(name, _)| name.is_some()).max_by_key(|(_, time)| **time)?;
+            library.filter(|_| *time >= times.values().copied().fold(0, u64::saturating_add) / 3)
+        });
         let library = library.map(|name| profile.name(name).to_owned());
         place.into_iter().chain(library).reduce(|place, library| format!("{place}, {library}"))
     };
