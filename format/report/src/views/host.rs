@@ -67,20 +67,21 @@ pub(crate) fn on_screen<'a>(selection: &'a Selection, steps: u64) -> Table<'a> {
     let (profile, rows) = (selection.profile, stats::host(selection));
     let knows_idle = rows.iter().all(|row| row.idle_ns.is_some());
     let mut times: BTreeMap<HostSite, u64> = BTreeMap::new();
-    let mut libraries: BTreeMap<[Option<LineId>; 2], BTreeMap<_, u64>> = BTreeMap::new();
+    let mut libraries: BTreeMap<_, BTreeMap<_, u64>> = BTreeMap::new();
+    let in_any_layer = |site: HostSite| (site.line, site.inner, site.cause);
     for row in rows {
         let add =
             |time: &mut u64| *time = time.saturating_add(row.idle_ns.filter(|_| knows_idle).unwrap_or(row.host_ns));
         add(times.entry(row.site).or_default());
         // Where a descheduled thread was is never known.
         if row.native.state != Some(ThreadState::Descheduled) {
-            add(libraries.entry([row.site.line, row.site.inner]).or_default().entry(row.native.library).or_default());
+            add(libraries.entry(in_any_layer(row.site)).or_default().entry(row.native.library).or_default());
         }
     }
     // The innermost line, and the native library that has the most of its time, if that is a third or more.
     let inside = move |site: HostSite| {
         let place = cells::place(profile, site.inner.filter(|_| site.inner != site.line));
-        let library = libraries.get(&[site.line, site.inner]).and_then(|times| {
+        let library = libraries.get(&in_any_layer(site)).and_then(|times| {
             let (library, time) = times.iter().filter(|(name, _)| name.is_some()).max_by_key(|(_, time)| **time)?;
             library.filter(|_| *time >= times.values().copied().fold(0, u64::saturating_add) / 3)
         });
