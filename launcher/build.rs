@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     std::fs::write(&embedded, &bytes)?;
     println!("cargo::rustc-env=KERNTAP_LIBRARY={}", embedded.display());
     println!("cargo::rustc-env=KERNTAP_LIBRARY_ID={:08x}", crc32fast::hash(&bytes));
-    for input in ["inject", "format/ledger", "format/trace", "Cargo.toml", "Cargo.lock"] {
+    for input in ["inject", "launcher/trial_hook", "format/ledger", "format/trace", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     // Another linker makes another library, for instance one for an older glibc.

@@ -15,13 +15,16 @@ mod output;
 // Recording a program.
 mod record;
 
+// Running a program several times with changes, and comparing the runs.
+mod trial;
+
 // The subcommands.
 mod commands;
 
 use std::process::ExitCode;
 
 use commands::command_line::{self, Command, OTHER_FAILED, RUN_FAILED};
-use commands::{attach, demo, diff, doctor, export, manual, nvprof, report, run, top, workload};
+use commands::{attach, demo, diff, doctor, export, manual, nvprof, report, run, top, try_changes, workload};
 use output::console::say;
 use record::docker;
 
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => (report::run(&arguments).map(succeeded), OTHER_FAILED),
         Command::Export(arguments) => (export::run(&arguments).map(succeeded), OTHER_FAILED),
         Command::Diff(arguments) => (diff::run(&arguments), OTHER_FAILED),
+        Command::Try(arguments) => (try_changes::run(&arguments).map(succeeded), OTHER_FAILED),
         Command::Nvprof(arguments) if arguments.command.is_empty() => (nvprof::run(&arguments), OTHER_FAILED),
         Command::Nvprof(arguments) => (nvprof::run(&arguments), RUN_FAILED),
         Command::Doctor(arguments) => (doctor::run(&arguments).map(succeeded), OTHER_FAILED),

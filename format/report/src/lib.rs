@@ -23,6 +23,7 @@ pub mod html;
 pub mod live;
 pub mod nvprof;
 mod report;
+pub mod trials;
 
 pub use alarm::stuck_alarm;
 pub use escape::inert;

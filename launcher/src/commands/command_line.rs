@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::arguments::Output;
-use crate::commands::{attach, diff, doctor, export, nvprof, report, run, top};
+use crate::commands::{attach, diff, doctor, export, nvprof, report, run, top, try_changes};
 use crate::host::invocation;
 
 /// As with `env`, kerntap itself failed and the program was not started.
@@ -42,6 +42,8 @@ pub enum Command {
     Export(export::Arguments),
     /// Compare two traces, for each step, and tell a change from noise
     Diff(diff::Arguments),
+    /// Run a PyTorch program once for each suggested change, with no edit, and measure which ones help
+    Try(try_changes::Arguments),
     /// Take nvprof's options and print its layouts. A link to kerntap that is named nvprof does the same
     Nvprof(nvprof::Arguments),
     /// Say what works on this machine, and how to mend the rest

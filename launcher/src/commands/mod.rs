@@ -13,4 +13,5 @@ pub mod nvprof;
 pub mod report;
 pub mod run;
 pub mod top;
+pub mod try_changes;
 pub mod workload;

@@ -6,5 +6,6 @@ pub mod exit;
 pub mod invocation;
 pub mod options;
 pub mod places;
+pub mod processes;
 pub mod shell;
 pub mod signals;

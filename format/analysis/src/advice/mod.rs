@@ -21,6 +21,20 @@ use self::facts::Facts;
 use self::proposal::Proposal;
 use crate::{LineId, Selection, stats};
 
+/// The advice for which `kerntap try` has a change.
+pub const MEASURABLE: &[&str] = &[
+    "code-loading",
+    "data-loader",
+    "launch-bound",
+    "layout-conversion",
+    "mixed-precision",
+    "pageable-copy",
+    "tf32",
+    "unfused-attention",
+    "unfused-optimizer",
+    "unfused-pointwise",
+];
+
 /// A smaller saving is lost in the noise between steps.
 const MIN_PROMISE_PERCENT: f64 = 3.0;
 /// The host's speed varies more than the GPU's, so this much is added for a step in which the GPU is always idle.
@@ -79,6 +93,13 @@ pub fn advice(selection: &Selection) -> Vec<Advice> {
         advice.insert(place, Advice { id: memory_growth::ID, finding, action, confidence, saving_ns: 0.0, line });
     }
     advice
+}
+
+/// Whether `kerntap try` could measure some of this advice on the recorded command.
+pub fn is_measurable(selection: &Selection, advice: &[Advice]) -> bool {
+    advice.iter().any(|one| MEASURABLE.contains(&one.id))
+        && selection.step_summary().is_some_and(|step| step.steady > 0 && !step.process.is_imported)
+        && selection.profile.runs_pytorch_from_python()
 }
 
 fn advice_on_time(selection: &Selection) -> Vec<Advice> {

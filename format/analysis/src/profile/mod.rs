@@ -42,6 +42,7 @@ pub use self::timeline::Span;
 pub use self::utilization::{UtilizationSample, UtilizationSeries};
 use crate::kernel::{Kernel, KernelName, distinguish};
 use crate::ops::OpShape;
+use crate::python_file::Author;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Line {
@@ -124,6 +125,13 @@ impl Profile {
     /// The start of the recording, in nanoseconds since 1970.
     pub fn origin_unix_ns(&self) -> Option<u64> {
         self.processes.iter().filter_map(|process| process.start_unix_ns).min()
+    }
+
+    pub fn runs_pytorch_from_python(&self) -> bool {
+        let has_its_frame = || self.lines.iter().any(|line| Author::of(self.name(line.file)) == Author::PyTorch);
+        // Plain tensor operations leave no Python frame of PyTorch's.
+        let has_its_kernel = || self.kernel_names().iter().any(|name| name.full.contains("at::native"));
+        self.processes.iter().any(|process| process.has_python) && (has_its_frame() || has_its_kernel())
     }
 
     pub fn has_shapes(&self) -> bool {

@@ -12,6 +12,7 @@ mod gaps;
 mod host;
 mod kernels;
 mod layers;
+mod line_entries;
 mod lines;
 mod measured;
 mod memory;
@@ -41,6 +42,7 @@ pub(crate) use host::each_idle_stretch;
 pub use host::{HostByLayer, HostSite, HostStats, NativeActivity, has_host_times, host, host_while_idle};
 pub use kernels::{KernelStats, kernels};
 pub use layers::{FoldedLayer, LayerStats, Load, folded_layers, layers};
+pub use line_entries::line_entries;
 pub use lines::{LineStats, lines};
 pub use measured::{MeasuredLaunch, MetricValue, measured_launches};
 pub use memory::{

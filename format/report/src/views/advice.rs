@@ -1,13 +1,15 @@
 use std::io;
 
-use kerntap_analysis::Selection;
-use kerntap_analysis::advice::{Advice, Confidence, advice};
+use kerntap_analysis::{Selection, command_line};
+use kerntap_analysis::advice::{Advice, Confidence, advice, is_measurable};
 
 use super::cells;
 use crate::escape::inert;
 use crate::render::page::Page;
 use crate::render::units::time;
 use crate::table::{Cell, Table, table};
+
+const MAX_COMMAND_BYTES: usize = 160;
 
 pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
     let profile = selection.profile;
@@ -32,6 +34,7 @@ pub fn text(selection: &Selection, top: Option<usize>, page: &mut Page) -> io::R
 pub fn write(selection: &Selection, mut advice: Vec<Advice>, top: Option<usize>, page: &mut Page) -> io::Result<bool> {
     let profile = selection.profile;
     let has_advice = !advice.is_empty();
+    let offers_try = is_measurable(selection, &advice);
     advice.truncate(top.unwrap_or(usize::MAX));
     let period = if selection.typical().1.is_some() { "a step" } else { "in this run" };
     let mut numbers = 1..;
@@ -49,6 +52,12 @@ pub fn write(selection: &Selection, mut advice: Vec<Advice>, top: Option<usize>,
             page.line(&format!("{number}. {gain}{finding}{}.", place.unwrap_or_default()), 3)?;
             page.line(&format!("   {}.", inert(&advice.action)), 3)?;
         }
+    }
+    if offers_try {
+        // A command that was cut short could not be pasted.
+        let command = Some(command_line(&profile.command)).filter(|line| (1..=MAX_COMMAND_BYTES).contains(&line.len()));
+        let command = inert(command.as_deref().unwrap_or("COMMAND"));
+        page.line(&format!("Measure these without editing: kerntap try {command}"), 2)?;
     }
     Ok(has_advice)
 }

@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 
 use super::targets;
+use crate::host::processes;
 use crate::ptrace::architecture::{self, Registers};
 use crate::ptrace::borrowed::Stopped;
 use crate::ptrace::memory::{self, Mapping, Memory};
@@ -26,7 +27,7 @@ pub fn stop_a_thread(pid: u32, memory: &Memory) -> Result<Stopped> {
     while Instant::now() < deadline {
         let mappings = memory::mappings(pid)?;
         // Our own writer has a descriptor table of its own.
-        let threads = targets::threads(pid).into_iter().filter(|(_, name)| !name.starts_with("kerntap-"));
+        let threads = processes::threads(pid).into_iter().filter(|(_, name)| !name.starts_with("kerntap-"));
         let mut threads: Vec<_> = threads.filter_map(|(thread, _)| Some((rank(pid, thread)?, thread))).collect();
         threads.sort_by_key(|&(rank, thread)| (rank, thread == pid));
         for (_, thread) in threads {

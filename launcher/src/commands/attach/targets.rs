@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use anyhow::{Result, anyhow, bail};
 use nix::unistd::{Uid, User, geteuid};
 
+use crate::host::processes::{Status, family, threads};
 use crate::host::shell;
 use crate::ptrace::memory::{self, Memory};
 
@@ -13,28 +14,6 @@ pub const WITHOUT_CUDA: &str = "neither it nor its children have started CUDA\n\
     try: a pid that nvidia-smi lists, or again once the program is using the GPU";
 
 const BUSY: &str = "another kerntap is recording it\ntry: again when that one has finished";
-
-/// `/proc/PID/status`.
-pub struct Status(String);
-
-impl Status {
-    pub fn of(pid: u32) -> io::Result<Self> {
-        Ok(Self(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status"))?).into_owned()))
-    }
-
-    pub fn field(&self, name: &str) -> &str {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().trim()
-    }
-
-    /// By a signal, as after Ctrl-Z, or by a debugger.
-    pub fn is_stopped(&self) -> bool {
-        self.field("State").starts_with(['T', 't'])
-    }
-
-    pub fn number(&self, name: &str) -> Option<u32> {
-        self.field(name).split_whitespace().next()?.parse().ok()
-    }
-}
 
 /// The process's command, and those of it and its descendants that use the GPU. If it is the first process of the
 /// container with this id, what `docker exec` has started there counts too.
@@ -67,33 +46,6 @@ pub fn find(pid: u32, container: Option<&str>) -> Result<(Vec<Vec<u8>>, Vec<u32>
     let arguments = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let command = arguments.strip_suffix(b"\0").unwrap_or(&arguments).split(|byte| *byte == 0).map(Vec::from);
     Ok((command.collect(), with_driver))
-}
-
-pub fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-/// Each with its name.
-pub fn threads(pid: u32) -> Vec<(u32, String)> {
-    let name = |thread: u32| fs::read_to_string(format!("/proc/{pid}/task/{thread}/comm")).unwrap_or_default();
-    numbers_in(&format!("/proc/{pid}/task")).map(|thread| (thread, name(thread))).collect()
-}
-
-/// The process and its descendants.
-pub fn family(root: u32, container: Option<&str>) -> Vec<u32> {
-    let others = numbers_in("/proc").filter(|pid| *pid != std::process::id() && *pid != root);
-    let mut others: Vec<_> = others.filter_map(|pid| Some((pid, Status::of(pid).ok()?.number("PPid")?))).collect();
-    let (mut family, mut next) = (vec![root], 0);
-    if let Some(id) = container {
-        let is_inside =
-            |pid: u32| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|groups| groups.contains(id));
-        family.extend(others.extract_if(.., |(pid, _)| is_inside(*pid)).map(|(pid, _)| pid));
-    }
-    while let Some(&parent) = family.get(next) {
-        family.extend(others.extract_if(.., |(_, its_parent)| *its_parent == parent).map(|(pid, _)| pid));
-        next += 1;
-    }
-    family
 }
 
 /// Keeps other launchers away from the process until the file is closed. Two that loaded the library at the same time

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use kerntap_trace::Settings;
 
-use super::targets::Status;
+use crate::host::processes::Status;
 use crate::output::console::say;
 
 /// How long a process that runs may take to hand over the next piece once the recording should have ended.

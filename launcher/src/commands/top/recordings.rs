@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use kerntap_trace::Folder;
 use nix::unistd::geteuid;
 
-use crate::commands::attach::targets::{self, Status};
+use crate::host::processes::{self, Status};
 use crate::output::destination;
 
 /// The most characters of a command that a list of recordings shows.
@@ -47,13 +47,13 @@ fn all() -> Vec<Recording> {
             (flags & libc::O_PATH != 0 && folder.is_running()).then_some(Recording { folder, launcher: Some(pid) })
         })
     };
-    targets::numbers_in("/proc").filter_map(of_launcher).collect()
+    processes::numbers_in("/proc").filter_map(of_launcher).collect()
 }
 
 /// The recordings that a process is in, or makes, or whose processes or launchers descend from it.
 pub fn of_process(pid: u32) -> Vec<Recording> {
     let Some(pid) = Status::of(pid).ok().and_then(|status| status.number("Tgid")) else { return Vec::new() };
-    let family = targets::family(pid, None);
+    let family = processes::family(pid, None);
     let parent = |pid: &u32| Status::of(*pid).ok()?.number("PPid").filter(|parent| *parent != 0);
     let ancestors: Vec<u32> = std::iter::successors(Some(pid), parent).collect();
     let is_related = |recording: &Recording| {

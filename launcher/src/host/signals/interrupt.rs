@@ -18,6 +18,13 @@ pub fn has_come() -> bool {
     SIGNAL.load(Relaxed) != 0
 }
 
+/// Ends this process by the signal that was noted, if there was one.
+pub fn die_if_come() {
+    if has_come() {
+        super::die_of(SIGNAL.load(Relaxed));
+    }
+}
+
 /// Makes the work at hand end as it would after Ctrl-C.
 pub fn simulate() {
     remember(Signal::SIGINT as c_int);

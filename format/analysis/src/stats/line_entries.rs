@@ -1,0 +1,31 @@
+//! How often the program comes to each of the user's lines, as far as its CUDA calls show.
+
+use foldhash::HashMap;
+
+use crate::python_file::Author;
+use crate::{LineId, Selection};
+
+/// A line is entered when it is on the stack of a thread's call, and was not on that of the thread's previous call.
+/// The count therefore does not depend on how many kernels the line launches. The lines are in no order.
+pub fn line_entries(selection: &Selection) -> Vec<(LineId, u64)> {
+    let profile = selection.profile;
+    let mut transitions: HashMap<_, u64> = HashMap::default();
+    for part in &selection.parts {
+        let mut latest = HashMap::default();
+        for caller in part.calls().map(|call| part.process.caller(call)).filter(|caller| !caller.backward) {
+            if let Some(stack) = caller.stack
+                && let Some(previous) = latest.insert(caller.thread, stack)
+            {
+                *transitions.entry((previous, stack)).or_default() += 1;
+            }
+        }
+    }
+    let mut entries: HashMap<LineId, u64> = HashMap::default();
+    for ((previous, stack), count) in transitions {
+        let before = Vec::from_iter(profile.frames(previous));
+        for line in profile.frames(stack).filter(|line| !before.contains(line)) {
+            *entries.entry(line).or_default() += count;
+        }
+    }
+    entries.into_iter().filter(|(line, _)| Author::of(profile.name(profile.line(*line).file)) == Author::User).collect()
+}

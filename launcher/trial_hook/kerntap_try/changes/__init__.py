@@ -1,0 +1,1 @@
+"""One file for each change that `kerntap try` can measure. CONTRIBUTING.md says how to add one."""
