@@ -159,10 +159,16 @@ fn write_text(trials: &Trials, page: &mut Page) -> io::Result<()> {
         let at = trials.step_place.as_ref().map(|(file, line)| format!(" ({})", location(file, *line)));
         let step = inert(&format!("{} step{}", trials.step_kind, at.unwrap_or_default()));
         let peak = peak_bytes.map(|bytes| format!(", and memory peaks at {}", units::bytes(bytes))).unwrap_or_default();
-        page.paragraph(&format!("Unchanged, the {step} takes {} {}{peak}.", units::time(step_ns), units::error(error_percent)))?;
+        page.paragraph(&format!(
+            "Unchanged, the {step} takes {} {}{peak}.",
+            units::time(step_ns),
+            units::error(error_percent)
+        ))?;
     }
     if !page.table(rows(trials), None)? && trials.is_complete {
-        return page.paragraph("The advice suggests none of the changes that try can make. --changes all measures them anyway.");
+        return page.paragraph(
+            "The advice suggests none of the changes that try can make. --changes all measures them anyway.",
+        );
     }
     let reasons = Vec::from_iter(trials.rows.iter().filter_map(|row| Some((&row.change, row.reason.as_ref()?))));
     if !reasons.is_empty() {
@@ -177,7 +183,11 @@ fn write_text(trials: &Trials, page: &mut Page) -> io::Result<()> {
 fn write_edits(trials: &Trials, page: &mut Page) -> io::Result<()> {
     let Some((best, before, after)) = trials.recommended().and_then(|row| Some((row, trials.baseline?, row.figures?)))
     else {
-        return page.paragraph(if trials.is_complete { "No change made the step faster." } else { "No change was faster so far." });
+        return page.paragraph(if trials.is_complete {
+            "No change made the step faster."
+        } else {
+            "No change was faster so far."
+        });
     };
     let (before, after) = (units::time(before.step_ns), units::time(after.step_ns));
     page.paragraph(&format!("Recommended: {}, which takes the step from {before} to {after}.", best.change))?;

@@ -89,7 +89,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn refuse_unreachable(Arguments { command, sudo, .. }: &Arguments) -> Result<()> {
     let (kerntap, name) = (shell::own_path(), shell::base_name(&command[0]));
     if *sudo || name == "sudo" {
-        let has_plain_sudo = name == "sudo" && command.get(1).is_some_and(|word| !word.as_encoded_bytes().starts_with(b"-"));
+        let has_plain_sudo =
+            name == "sudo" && command.get(1).is_some_and(|word| !word.as_encoded_bytes().starts_with(b"-"));
         let inner = match name {
             _ if has_plain_sudo => shell::typed(&command[1..]),
             "sudo" => "COMMAND".to_owned(),

@@ -6,6 +6,9 @@ use super::changes::Change;
 use super::measurement::Measurement;
 use super::noise::{Difference, Noise};
 
+/// With more noise than this, "same" says so little that the row has to admit it.
+const HIGH_NOISE_PERCENT: f64 = 25.0;
+
 pub struct Candidate {
     pub changes: Vec<&'static Change>,
     pub runs: Vec<Measurement>,
@@ -61,7 +64,17 @@ impl Candidate {
         } else if difference.is_real() {
             (if difference.is_faster() { Status::Faster } else { Status::Slower }, None)
         } else if !self.changes.iter().any(|change| change.keeps_kernels) && self.runs.iter().all(has_same_kernels) {
-            (Status::NotApplicable, Some("the step ran the same kernels as without it, so it is already on or has no effect here"))
+            (
+                Status::NotApplicable,
+                Some("the step ran the same kernels as without it, so it is already on or has no effect here"),
+            )
+        } else if difference.noise_percent() > HIGH_NOISE_PERCENT {
+            let factor = 1.0 + difference.noise_percent() / 100.0;
+            let reason = format!(
+                "the runs varied so much that only a factor of {factor:.2} would have shown; \
+                 a quieter machine or more --seconds may tell"
+            );
+            return (Status::Same, Some(reason));
         } else {
             (Status::Same, None)
         };

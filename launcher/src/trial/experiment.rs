@@ -7,7 +7,7 @@ use super::candidate::{Candidate, figures};
 use super::changes::Change;
 use super::first_run;
 use super::measurement::Measurement;
-use super::noise::Noise;
+use super::noise::{Noise, starts_cold};
 use super::runner::{End, Run, Runner};
 use crate::host::shell;
 use crate::host::signals::interrupt;
@@ -15,7 +15,9 @@ use crate::output::console::say;
 
 pub struct Experiment {
     runner: Runner,
-    /// The runs of the unchanged command. There is at least one.
+    /// The first run's steps, to which those of every later run are matched.
+    reference: Measurement,
+    /// The runs of the unchanged command.
     unchanged: Vec<Measurement>,
     candidates: Vec<Candidate>,
     is_complete: bool,
@@ -34,7 +36,7 @@ impl Experiment {
             say(&format!("trying {}", Vec::from_iter(changes.iter().map(|change| change.name)).join(", ")));
         }
         let candidates = changes.into_iter().map(|change| Candidate::new(vec![change])).collect();
-        Ok(Some(Self { runner, unchanged: vec![first], candidates, is_complete: false }))
+        Ok(Some(Self { runner, unchanged: vec![first.clone()], reference: first, candidates, is_complete: false }))
     }
 
     /// After an error or an interruption, what has been measured so far can still be shown.
@@ -49,6 +51,13 @@ impl Experiment {
         }
         if self.candidates.iter().any(|candidate| !candidate.runs.is_empty()) {
             self.repeat_unchanged()?;
+        }
+        if starts_cold(&self.unchanged) {
+            self.repeat_unchanged()?;
+            if starts_cold(&self.unchanged) && self.unchanged.len() > 2 {
+                say("the first run was much slower than the later ones, probably as caches were cold, and is left out");
+                self.unchanged.remove(0);
+            }
         }
         self.settle_close_calls()?;
         if let winners @ [_, _, ..] = &self.winners()[..] {
@@ -81,7 +90,7 @@ impl Experiment {
         if interrupt::has_come() {
             return Ok(None);
         }
-        let run = self.runner.run(changes, label, self.unchanged.first())?;
+        let run = self.runner.run(changes, label, Some(&self.reference))?;
         Ok(Some(run).filter(|run| run.end != End::Interrupted))
     }
 
@@ -150,11 +159,10 @@ impl Experiment {
     }
 
     pub fn result(&self) -> Trials {
-        let first = &self.unchanged[0];
         Trials {
             command: shell::typed(&self.runner.command),
-            step_kind: first.kind.clone(),
-            step_place: first.place.clone(),
+            step_kind: self.reference.kind.clone(),
+            step_place: self.reference.place.clone(),
             baseline: figures(&self.unchanged, &self.noise()),
             runs: self.runner.runs,
             is_complete: self.is_complete,

@@ -41,8 +41,14 @@ pub enum Event {
     Python,
     Pytorch,
     OldPytorch,
-    Applied { change: String, edit: Option<Edit> },
-    Skipped { change: String, reason: String },
+    Applied {
+        change: String,
+        edit: Option<Edit>,
+    },
+    Skipped {
+        change: String,
+        reason: String,
+    },
 }
 
 /// What all the processes of one run have reported, each event once.

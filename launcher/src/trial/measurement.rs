@@ -27,7 +27,7 @@ pub struct Measurement {
     pub launches_graphs: bool,
     /// The GPU time of each kernel in the steady steps, by its full name.
     kernels: BTreeMap<String, u64>,
-    /// How often a steady step enters each of the user's lines that launch something.
+    /// How often a steady step enters each line that launches something.
     line_entries: BTreeMap<Place, f64>,
 }
 
@@ -46,12 +46,15 @@ impl Measurement {
         let is_measured = |row: &stats::StepTimes| {
             std::ptr::eq(row.process, step.process) && row.device == step.device && row.kind == step.kind
         };
-        let wall = |row: stats::StepTimes| Some(row.span.filter(|_| row.phase == Phase::Steady)?.duration() as f64);
+        // A step with more launches than usual, such as the one that ends a gradient accumulation, is part of the pace.
+        let counts = |phase: Phase| matches!(phase, Phase::Steady | Phase::Irregular);
+        let wall = |row: stats::StepTimes| Some(row.span.filter(|_| counts(row.phase))?.duration() as f64);
         let mut steps = Vec::from_iter(stats::steps(&selection).filter(is_measured).map(wall));
         // The recording may have ended within the last one.
         steps.pop();
         let steady = selection.steady();
-        let kernel = |row: stats::KernelStats| (profile.kernel(row.id).name.full.clone(), row.tally.total_ns().unwrap_or(0));
+        let kernel =
+            |row: stats::KernelStats| (profile.kernel(row.id).name.full.clone(), row.tally.total_ns().unwrap_or(0));
         let entries = stats::line_entries(steady).into_iter();
         Some(Self {
             kind: step.kind.clone(),
@@ -61,7 +64,9 @@ impl Measurement {
             peak_bytes: stats::memory_summary(&selection).map(|memory| memory.peak_bytes),
             launches_graphs: stats::api(steady).iter().any(|call| profile.name(call.name).contains("GraphLaunch")),
             kernels: stats::kernels(steady).into_iter().map(kernel).collect(),
-            line_entries: entries.map(|(line, count)| (place(profile, line), count as f64 / step.steady as f64)).collect(),
+            line_entries: entries
+                .map(|(line, count)| (place(profile, line), count as f64 / step.steady as f64))
+                .collect(),
         })
     }
 
@@ -70,21 +75,22 @@ impl Measurement {
     pub fn counterpart(&self, profile: &Profile, filter: &Filter) -> Option<Self> {
         let filter = Filter { step_kind: None, ..filter.clone() };
         let mut kinds = Selection::new(profile, &filter).step_kinds();
-        let has_same_place = |kind: &KindSummary| self.place.is_some() && kind.line.map(|line| place(profile, line)) == self.place;
+        let has_same_place =
+            |kind: &KindSummary| self.place.is_some() && kind.line.map(|line| place(profile, line)) == self.place;
         kinds.sort_by_key(|kind| (!has_same_place(kind), kind.kind != self.kind));
         kinds.iter().find_map(|kind| {
-            let mut other = Self::of_main_kind(profile, &Filter { step_kind: Some(kind.kind.clone()), ..filter.clone() })?;
+            let mut other =
+                Self::of_main_kind(profile, &Filter { step_kind: Some(kind.kind.clone()), ..filter.clone() })?;
             let passes_place = self.place.as_ref().is_some_and(|place| other.line_entries.contains_key(place));
             if !(has_same_place(kind) || kind.kind == self.kind || passes_place) {
                 return None;
             }
-            let scale = self.length_in_steps_of(&other)?;
-            other.steps.iter_mut().flatten().for_each(|ns| *ns *= scale);
+            other.recut(self.length_in_steps_of(&other)?);
             Some(other)
         })
     }
 
-    /// How many of the other run's steps make one of these, or `None` if the user's lines disagree about that.
+    /// How many of the other run's steps make one of these, or `None` if the lines disagree about that.
     fn length_in_steps_of(&self, other: &Self) -> Option<f64> {
         let shared = self.line_entries.iter().filter_map(|(line, own)| Some((*own, *other.line_entries.get(line)?)));
         // A line that runs only now and then, as for logging, says nothing about the cut.
@@ -103,6 +109,15 @@ impl Measurement {
             () if usual > 1.0 => Some(usual.round()),
             () => Some(1.0 / (1.0 / usual).round()),
         }
+    }
+
+    /// Joins or divides the steps, so that each new one is `length` of the old ones.
+    fn recut(&mut self, length: f64) {
+        let parts = (1.0 / length).round() as usize;
+        self.steps = match length >= 1.0 {
+            true => self.steps.chunks_exact(length as usize).map(|steps| steps.iter().copied().sum()).collect(),
+            false => self.steps.iter().flat_map(|ns| vec![ns.map(|ns| ns * length); parts]).collect(),
+        };
     }
 
     pub fn step_count(&self) -> usize {
@@ -177,7 +192,8 @@ mod tests {
     #[test]
     fn another_cut_of_the_steps_is_corrected_or_refused() {
         let with_entries = |counts: &[f64]| {
-            let line_entries = counts.iter().zip(1..).map(|(count, line)| (("train.py".into(), line), *count)).collect();
+            let line_entries =
+                counts.iter().zip(1..).map(|(count, line)| (("train.py".into(), line), *count)).collect();
             Measurement { line_entries, ..Measurement::of_steps([], 0.0) }
         };
         let accumulating = with_entries(&[4.0, 4.0, 4.0, 1.0]);
@@ -186,5 +202,11 @@ mod tests {
         assert_eq!(length(&[1.0, 1.0, 1.02, 0.25]), Some(4.0));
         assert_eq!(length(&[8.0, 8.0, 8.0, 2.0]), Some(0.5));
         assert_eq!(length(&[1.0, 2.0, 12.0, 8.0]), None);
+
+        let mut run = Measurement::of_steps([1.0, 3.0, 5.0, 7.0, 9.0], 0.0);
+        run.recut(2.0);
+        assert_eq!(run.steps, [Some(4.0), Some(12.0)]);
+        run.recut(0.5);
+        assert_eq!(run.steps, [2.0, 2.0, 6.0, 6.0].map(Some));
     }
 }

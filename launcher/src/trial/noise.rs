@@ -16,7 +16,7 @@ const HOST_BOUND_IDLE_SHARE: f64 = 1.0 / 3.0;
 const ASSUMPTION_WEIGHT: f64 = 2.0;
 const MIN_SCALE: f64 = 0.5;
 /// A real difference is at least this many standard errors.
-const THRESHOLD: f64 = 3.5;
+const THRESHOLD: f64 = 3.75;
 /// After one, two and three runs, a difference within so many standard errors of the threshold is a close call.
 const CLOSE_CALL: [f64; 3] = [2.2, 1.5, 1.0];
 
@@ -51,6 +51,14 @@ fn points(runs: &[Measurement], limit: usize) -> Option<Vec<Point>> {
 
 fn mean(points: &[Point]) -> f64 {
     points.iter().map(|point| point.log_ns).sum::<f64>() / points.len() as f64
+}
+
+/// Whether the first run was far slower than all the later ones, as when it had to fill a file or JIT cache.
+pub fn starts_cold(runs: &[Measurement]) -> bool {
+    let points = points(runs, usize::MAX).unwrap_or_default();
+    let [first, later @ ..] = &points[..] else { return false };
+    let is_far_faster = |run: &Point| first.log_ns - run.log_ns > THRESHOLD * first.deviation.hypot(run.deviation);
+    !later.is_empty() && later.iter().all(is_far_faster)
 }
 
 impl Noise {
@@ -155,7 +163,8 @@ mod tests {
 
     #[test]
     fn getting_further_into_a_program_whose_steps_shrink_is_no_gain() {
-        let run = |steps: u32| [Measurement::of_steps((0..steps).map(|step| if step < 20 { 100.0 } else { 50.0 }), 0.0)];
+        let run =
+            |steps: u32| [Measurement::of_steps((0..steps).map(|step| if step < 20 { 100.0 } else { 50.0 }), 0.0)];
         assert!(!difference(&run(20), &run(200)).is_real());
     }
 

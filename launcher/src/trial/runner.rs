@@ -34,6 +34,10 @@ const READ_EVERY: Duration = Duration::from_millis(400);
 const READ_ONE_PART_IN: u32 = 10;
 /// However long the steps are, a run lasts for this many steady ones.
 const WANTED_STEADY_STEPS: usize = 5;
+/// The first run settles what a step is. A few steps may be only the micro-batches of one, so it goes on for this many,
+/// or for this many times the steady time.
+const FIRST_RUN_STEPS: usize = 16;
+const FIRST_RUN_STRETCH: u32 = 4;
 
 pub struct Runner {
     pub(super) command: Vec<OsString>,
@@ -78,13 +82,15 @@ impl Runner {
         self.runs += 1;
         let name = Vec::from_iter(changes.iter().map(|change| change.name)).join("+");
         let stem = format!("{}-{}", self.runs, if name.is_empty() { "unchanged" } else { &name });
-        let [trace, log, events] = ["ktap", "log", "events"].map(|end| self.scratch.path().join(format!("{stem}.{end}")));
+        let [trace, log, events] =
+            ["ktap", "log", "events"].map(|end| self.scratch.path().join(format!("{stem}.{end}")));
         let settings = Settings { mode: ModeChoice::Sample, ..Settings::default() };
         let mut venue = Local::prepare(&self.command, &settings, &Destination::temporary(trace))?;
         let (command, mut variables) = venue.command();
         variables.extend(self.hook.variables(changes, &events));
-        let mut tree = ProcessTree::spawn(&command, variables, File::create(&log)?)
-            .map_err(|error| anyhow!("cannot run {:?}: {error}\ntry: {}", command[0], start_hint::for_command(&command)))?;
+        let mut tree = ProcessTree::spawn(&command, variables, File::create(&log)?).map_err(|error| {
+            anyhow!("cannot run {:?}: {error}\ntry: {}", command[0], start_hint::for_command(&command))
+        })?;
 
         let progress = Progress::start(format!("run {}: {label}", self.runs));
         let parts = venue.folder().path().to_owned();
@@ -93,7 +99,12 @@ impl Runner {
             let events = Events::read(&events);
             !changes.is_empty() && changes.iter().all(|change| events.why_not_applied(change).is_some())
         };
-        let end = self.watch(&mut tree, &progress, || self.read(&parts, reference).1, is_pointless);
+        let is_enough = |steps: usize, time: Duration| match reference {
+            Some(_) => time >= self.steady_time || is_pointless(),
+            None if steps >= FIRST_RUN_STEPS => time >= self.steady_time,
+            None => time / FIRST_RUN_STRETCH >= self.steady_time,
+        };
+        let (end, when_stopped) = self.watch(&mut tree, &progress, || self.read(&parts, reference).1, is_enough);
         progress.show("ending the program");
         // What the program does on its way out, such as saving a checkpoint, is no part of the measurement.
         venue.stop_recorders();
@@ -105,7 +116,8 @@ impl Runner {
             "the program's processes {survivors:?} could not be ended, and would disturb the next run\n\
              try: ending them yourself; if they run as root, run kerntap as root too"
         );
-        let measurement = measurement.filter(|measurement| measurement.steady_count() >= MIN_STEADY_STEPS);
+        // With its last few steps, the recording may be cut into longer ones, of which there are too few.
+        let measurement = measurement.filter(|whole| whole.steady_count() >= MIN_STEADY_STEPS).or(when_stopped);
         Ok(Run { end, measurement, profile, events: Events::read(&events), log })
     }
 
@@ -118,22 +130,23 @@ impl Runner {
         (profile, measurement)
     }
 
+    /// Also returns the measurement that was enough, if there was one.
     fn watch(
         &self,
         tree: &mut ProcessTree,
         progress: &Progress,
         measure: impl Fn() -> Option<Measurement>,
-        is_pointless: impl Fn() -> bool,
-    ) -> End {
+        is_enough: impl Fn(usize, Duration) -> bool,
+    ) -> (End, Option<Measurement>) {
         let started = Instant::now();
         let mut next_read = started + READ_EVERY;
         loop {
             if interrupt::has_come() {
-                return End::Interrupted;
+                return (End::Interrupted, None);
             } else if let Some(status) = tree.status() {
-                return End::Exited(status);
+                return (End::Exited(status), None);
             } else if started.elapsed() > self.timeout {
-                return End::TimedOut;
+                return (End::TimedOut, None);
             } else if Instant::now() < next_read {
                 std::thread::sleep(POLL);
                 continue;
@@ -145,8 +158,8 @@ impl Runner {
                 // A pause within one step, such as a recompilation, does not count towards the time.
                 let count = measurement.steady_count();
                 let measured = Duration::from_secs_f64(count as f64 * step.ns / 1e9);
-                if count >= WANTED_STEADY_STEPS && (measured >= self.steady_time || is_pointless()) {
-                    return End::Stopped;
+                if count >= WANTED_STEADY_STEPS && is_enough(count, measured) {
+                    return (End::Stopped, Some(measurement));
                 }
                 let (measured, wanted) = (measured.as_secs_f64(), self.steady_time.as_secs_f64());
                 progress.show(&format!("{count} steady steps, {measured:.0} of {wanted} s"));

@@ -42,7 +42,7 @@ def trainer_arguments(code: str) -> Edit | None:
     if not any(frame.f_code.co_filename.endswith("/transformers/trainer.py") for frame in source.frames()):
         return None
     edit = arguments_of("TrainingArguments", code)
-    return edit._replace(line=edit.file and source.call_line(edit.file, "TrainingArguments") or edit.line)
+    return edit._replace(line=(edit.file and source.call_line(edit.file, "TrainingArguments")) or edit.line)
 
 
 def after_creating(module: torch.nn.Module, code: str) -> Edit:

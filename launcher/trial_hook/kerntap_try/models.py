@@ -61,7 +61,7 @@ class Model:
         if not in_users_statement:
             # The user's statement would be a whole `fit()`, with the backward passes and the optimizer in it.
             decorated = edits.after_creating(self.module, f"{{model}}.forward = {code}({{model}}.forward)")
-            change.applied(trainer_code and edits.trainer_arguments(trainer_code) or decorated)
+            change.applied((trainer_code and edits.trainer_arguments(trainer_code)) or decorated)
         calls_to_locate = _LOCATED_CALLS if in_users_statement else 0
 
         def call(inner: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -102,7 +102,9 @@ def _first_call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     return _discover_and_call(module, None, *args, **kwargs)
 
 
-def _discover_and_call(module: torch.nn.Module, compiled: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
+def _discover_and_call(
+    module: torch.nn.Module, compiled: Callable[..., Any] | None, /, *args: Any, **kwargs: Any
+) -> Any:
     call = compiled if _is_compiling() else _discover(module, compiled)
     return (call or module._call_impl)(*args, **kwargs)
 

@@ -11,6 +11,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -106,12 +107,13 @@ def assignment_line(frame: FrameType, expression: str, is_global: bool) -> int |
     return max([at for at in lines if at < line] or [at for at in lines if at > line], default=None)
 
 
-def expressions_for(module: torch.nn.Module, variables: dict[str, object]) -> list[str]:
+def expressions_for(module: torch.nn.Module, variables: dict[str, Any]) -> list[str]:
     """How code with these variables can name the module, the shortest first."""
     found = []
     owner = variables.get("self")
     attributes = {} if isinstance(owner, torch.nn.Module) else getattr(owner, "__dict__", {})
     for name, value in [*variables.items(), *((f"self.{name}", value) for name, value in attributes.items())]:
+        # isinstance would ask the object for its class, which runs the code of a lazy proxy.
         if issubclass(type(value), torch.nn.Module):
             paths = (path for path, child in value.named_modules() if child is module)
             found += [re.sub(r"\.(\d+)", r"[\1]", f"{name}.{path}".rstrip(".")) for path in paths]

@@ -1,7 +1,20 @@
 """Makes the edits that `kerntap try` prints, as a user would, and by nothing but what it says."""
 
 import ast
+import re
 import textwrap
+
+PLACES = {"before": "before", "after": "after", "indent": "around", "pass": "arguments"}
+
+
+def recommended_on_screen(screen):
+    """The edits under "Recommended", in the form that the JSON has them."""
+    paragraph = screen[screen.index("Recommended: ") :].split("\n\n")[0] + "\n"
+    found = re.findall(r"^  \S+:(\d+): (.*):\n((?:      .*\n)+)", paragraph, re.MULTILINE)
+    return [
+        {"line": int(line), "place": PLACES[how.split()[0]], "instruction": how, "code": textwrap.dedent(code).strip()}
+        for line, how, code in found
+    ]
 
 
 def pasted(source, edits):
@@ -19,7 +32,9 @@ def with_statements(source, edit):
     statements = [
         node
         for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.stmt) and getattr(node, edge) == line and not lines[node.lineno - 1][: node.col_offset].strip()
+        if isinstance(node, ast.stmt)
+        and getattr(node, edge) == line
+        and not lines[node.lineno - 1][: node.col_offset].strip()
     ]
     statement = statements[-1]
     code = textwrap.indent(edit["code"] + "\n", " " * statement.col_offset)

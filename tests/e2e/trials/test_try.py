@@ -26,7 +26,7 @@ kerntap_try.tell_launcher('{"event": "pytorch"}')
 
 def apply(*names):
     for name in set(names) & set(changes):
-        edit = {"file": __file__, "line": 3, "place": "before", "instruction": "before this line, add", "code": name + "()"}
+        edit = dict(file=__file__, line=3, place="before", instruction="before this line, add", code=name + "()")
         kerntap_try.tell_launcher(json.dumps({"event": "applied", "change": name, "edit": edit}))
 
 def loop(milliseconds, kernel=None, steps=None):
@@ -74,7 +74,7 @@ def test_each_change_gets_its_verdict_and_the_winners_run_together(kerntap, prog
             with gpu.capture() as graph:
                 gpu.launch("in graph", 1000, stream=1)
             launch = gpu.launch
-            gpu.launch = lambda *arguments: (launch(*arguments), gpu.replay(graph))
+            gpu.launch = lambda *arguments, count: (launch(*arguments, count), gpu.replay(graph))
         loop(milliseconds)
     """)
     result, rows = measure(kerntap, "tf32,compile,compile_graphs,channels_last,nothing,loader,tf32", command)
@@ -125,6 +125,31 @@ def test_one_lucky_run_is_repeated_and_not_believed(kerntap, program):
     command = program("apply('nothing'); loop(38.8 if run == 2 else 41 if run == 4 else 40)")
     _, rows = measure(kerntap, "nothing", command)
     assert rows["nothing"]["status"] == "same"
+
+
+def test_a_first_run_with_cold_caches_makes_no_change_look_faster(kerntap, program):
+    command = program("apply(*changes); loop(40 if run == 1 else 5 if changes == ['tf32'] else 15)")
+    result, rows = measure(kerntap, "nothing,tf32", command)
+    assert (rows["nothing"]["status"], rows["tf32"]["status"]) == ("same", "faster")
+    assert result["baseline"]["step_ns"] == pytest.approx(60 * MILLISECOND, rel=0.3)
+
+
+def test_runs_whose_steps_are_cut_differently_are_compared_by_the_same_work(kerntap, program):
+    command = program("""
+        apply("nothing")
+        def iteration():
+            gpu.launch("forward", 20 * 10**6)
+            gpu.launch("backward", 40 * 10**6)
+            gpu.sync()
+        while True:
+            iteration()
+            if changes:
+                iteration()
+                gpu.launch("every other iteration", 1000)
+    """)
+    result, rows = measure(kerntap, "nothing", command)
+    assert result["baseline"]["step_ns"] == pytest.approx(60 * MILLISECOND, rel=0.25)
+    assert rows["nothing"]["step_ns"] == pytest.approx(60 * MILLISECOND, rel=0.25)
 
 
 def test_the_same_kind_of_step_is_compared_when_another_becomes_the_main_one(kerntap, program):
@@ -186,7 +211,8 @@ def test_a_run_gets_sigint_first_and_none_of_its_processes_survives(kerntap, pro
             stubborn = "trap '' INT TERM; sleep 1000 & echo $! $$ > pids; wait"
             subprocess.run(["setsid", "--fork", "sh", "-c", stubborn])
         else:
-            print([pid for pid in open("pids").read().split() if os.path.exists("/proc/" + pid)], file=open("alive", "w"))
+            alive = [pid for pid in open("pids").read().split() if os.path.exists("/proc/" + pid)]
+            print(alive, file=open("alive", "w"))
         loop(20)
     """)
     measure(kerntap, "loader", command)

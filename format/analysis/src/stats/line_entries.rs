@@ -1,4 +1,4 @@
-//! How often the program comes to each of the user's lines, as far as its CUDA calls show.
+//! How often the program comes to each line of its own or of a library, as far as its CUDA calls show.
 
 use foldhash::HashMap;
 
@@ -6,7 +6,8 @@ use crate::python_file::Author;
 use crate::{LineId, Selection};
 
 /// A line is entered when it is on the stack of a thread's call, and was not on that of the thread's previous call.
-/// The count therefore does not depend on how many kernels the line launches. The lines are in no order.
+/// The count therefore does not depend on how many kernels the line launches. PyTorch's own lines are left out,
+/// as every module passes them. The lines are in no order.
 pub fn line_entries(selection: &Selection) -> Vec<(LineId, u64)> {
     let profile = selection.profile;
     let mut transitions: HashMap<_, u64> = HashMap::default();
@@ -27,5 +28,6 @@ pub fn line_entries(selection: &Selection) -> Vec<(LineId, u64)> {
             *entries.entry(line).or_default() += count;
         }
     }
-    entries.into_iter().filter(|(line, _)| Author::of(profile.name(profile.line(*line).file)) == Author::User).collect()
+    let author = |line: LineId| Author::of(profile.name(profile.line(line).file));
+    entries.into_iter().filter(|(line, _)| matches!(author(*line), Author::User | Author::Library)).collect()
 }

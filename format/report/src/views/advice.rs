@@ -1,7 +1,7 @@
 use std::io;
 
-use kerntap_analysis::{Selection, command_line};
 use kerntap_analysis::advice::{Advice, Confidence, advice, is_measurable};
+use kerntap_analysis::{Selection, command_line};
 
 use super::cells;
 use crate::escape::inert;

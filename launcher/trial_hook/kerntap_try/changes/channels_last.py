@@ -7,7 +7,7 @@ from .. import edits, models, patches
 from ..change import Change
 
 SUGGESTED_BY_ADVICE = ["layout-conversion"]
-SUGGESTED_BY_KERNELS = "nchwToNhwc|nhwcToNchw"
+SUGGESTED_BY_KERNELS = "nchwToNhwc|nhwcToNchw|xmma_fprop|fprop_optimized|implicit_gemm|dgrad|wgrad|convolve"
 CHANGES_NUMERICS = True
 IF_NOT_APPLIED = "no model with a 2-D or 3-D convolution was called on the GPU outside compiled code"
 

@@ -24,7 +24,7 @@ def apply(change: Change) -> None:
         else:
             name = type(arguments["self"]).__name__
             edit = edits.arguments_of(name, "fused=True, foreach=None" if arguments["foreach"] else "fused=True")
-            change.applied(name == "AdamW" and edits.trainer_arguments('optim="adamw_torch_fused"') or edit)
+            change.applied((name == "AdamW" and edits.trainer_arguments('optim="adamw_torch_fused"')) or edit)
             arguments.update(fused=True, foreach=None)
 
     for optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
