@@ -27,5 +27,6 @@ mod report;
 pub use alarm::stuck_alarm;
 pub use escape::inert;
 pub use render::Format;
-pub use report::{Request, health_lines, write};
+pub use render::bounded::MIN_BOUND_BYTES;
+pub use report::{Request, health_lines, write, write_bounded_json};
 pub use views::{VIEWS, View};

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::health;
 use crate::render::page::Page;
-use crate::render::{Format, csv, json};
+use crate::render::{Format, bounded, csv, json};
 use crate::table::Cell;
 use crate::views::{View, ending, screen, summary};
 
@@ -29,6 +29,19 @@ pub fn write(selection: &Selection, request: &Request, out: &mut dyn Write) -> i
         Format::Csv => csv::write((request.view.table)(selection), request.top, out),
         Format::Json => write_json(selection, request, out),
     }
+}
+
+/// Writes the view's JSON in at most `max_bytes`, which should be [`MIN_BOUND_BYTES`](crate::MIN_BOUND_BYTES) or more.
+/// The whole of it is built in memory first, so this is meant for the summary.
+pub fn write_bounded_json(
+    selection: &Selection,
+    request: &Request,
+    max_bytes: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut whole = Vec::new();
+    write_json(selection, request, &mut whole)?;
+    out.write_all(&bounded::fit(&serde_json::from_slice(&whole)?, max_bytes)?)
 }
 
 /// The health line and the notes, without a table.

@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use indicatif::ProgressBar;
 use kerntap_analysis::Selection;
-use kerntap_report::{Format, Request, VIEWS, View};
+use kerntap_report::{Format, MIN_BOUND_BYTES, Request, VIEWS, View};
 
 use crate::arguments::{Filters, LineOption, format};
 use crate::output::console::{self, PATIENCE, bar, width};
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Show only the first N rows [default: 40 on a terminal, else all]
     #[arg(long, value_name = "N")]
     top: Option<std::num::NonZeroUsize>,
+    /// Shorten the lists and strings of the JSON summary until it has at most N bytes. Its key "truncated" says what was cut
+    #[arg(long, value_name = "N", conflicts_with = "top", value_parser = max_bytes)]
+    max_bytes: Option<usize>,
     #[command(flatten)]
     filter: Filters,
     #[command(flatten)]
@@ -38,6 +41,9 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { view, format, .. } = *arguments;
+    if arguments.max_bytes.is_some() && !(format == Format::Json && view.is_summary()) {
+        bail!("--max-bytes works only for the summary in JSON\ntry: --format json without --view, or --top N instead");
+    }
     let traces = &arguments.traces.iter().map(|trace| traces::or_recording(trace)).collect::<Result<Vec<_>>>()?;
     let on_screen = format == Format::Text && !view.is_summary() && io::stdout().is_terminal();
     let top = arguments.top.map(Into::into).or(on_screen.then_some(ROWS_ON_A_TERMINAL));
@@ -51,7 +57,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     // Rows that go to the terminal are their own sign of progress.
     let bar = if io::stdout().is_terminal() { ProgressBar::hidden() } else { bar("{spinner} writing {bytes}") };
     let out = Progress { inner: io::stdout().lock(), bar, started: Instant::now() };
-    console::print(out, |out| kerntap_report::write(&selection, &request, out))
+    console::print(out, |out| match arguments.max_bytes {
+        Some(max_bytes) => kerntap_report::write_bounded_json(&selection, &request, max_bytes, out),
+        None => kerntap_report::write(&selection, &request, out),
+    })
+}
+
+fn max_bytes(text: &str) -> Result<usize, String> {
+    let bytes = text.parse().ok().filter(|bytes| *bytes >= MIN_BOUND_BYTES);
+    bytes.ok_or_else(|| format!("expected a number of bytes, at least {MIN_BOUND_BYTES}"))
 }
 
 fn view() -> impl TypedValueParser<Value = &'static View> {

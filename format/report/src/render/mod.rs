@@ -1,5 +1,6 @@
 //! Writes a table as text, CSV or JSON. Nothing here knows a view.
 
+pub mod bounded;
 pub mod csv;
 pub mod json;
 pub mod page;
