@@ -3,7 +3,8 @@
 use clap::{Args, ValueEnum};
 use kerntap_analysis::Lines;
 
-/// It goes with the filters, but takes effect while a trace is read.
+// It goes with the filters, but takes effect while a trace is read.
+// This is not a doc comment, because clap would print it as the first line of a subcommand's help.
 #[derive(Args, Clone, Copy, Default)]
 pub struct LineOption {
     /// Show lines of your own code (user), or lines inside libraries too (inner)

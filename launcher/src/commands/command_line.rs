@@ -40,7 +40,7 @@ pub enum Command {
     Report(report::Arguments),
     /// Write a trace as a web page, or in another tool's format
     Export(export::Arguments),
-    /// Compare two traces, for each step, and tell a change from noise
+    /// Compare two runs, and optionally fail if time, launches, syncs, copies or memory grew
     Diff(diff::Arguments),
     /// Take nvprof's options and print its layouts. A link to kerntap that is named nvprof does the same
     Nvprof(nvprof::Arguments),

@@ -1,6 +1,7 @@
-//! Two recordings side by side, for each step, with what is only noise told from a change.
+//! Compares two recordings step by step, and tells real changes from noise.
 
 mod change;
+mod counts;
 mod host;
 mod memory;
 mod side;
@@ -11,6 +12,7 @@ use std::hash::Hash;
 use foldhash::HashMap;
 
 pub use self::change::{Change, Verdict};
+pub use self::counts::{CountChange, CountComparison, Quantity, Unknown};
 pub use self::memory::{MemoryChange, MemoryComparison};
 pub use self::side::{Figure, Side};
 
@@ -36,7 +38,7 @@ impl<'a> Comparison<'a> {
     pub fn new(before: &'a Selection<'a>, after: &'a Selection<'a>) -> Self {
         let (mut sides, mut notes) = ([before, after].map(Side::new), Vec::new());
         if (sides[0].steps() == 0) != (sides[1].steps() == 0) {
-            let message = "only one recording has steps to compare, so both count whole, and their lengths matter\n\
+            let message = "only one recording has steps, so the whole runs are compared, and a longer run shows more\n\
                            try: an NVTX range around each step, and --step-range NAME";
             notes.push(Note::new(NoteId::NoSteps, message));
             sides.iter_mut().for_each(Side::forget_steps);
@@ -118,6 +120,10 @@ impl<'a> Comparison<'a> {
 
     pub fn memory(&self) -> MemoryComparison {
         MemoryComparison::new(self.sides.each_ref().map(|side| side.selection))
+    }
+
+    pub fn counts(&self) -> CountComparison {
+        CountComparison::new(self.sides.each_ref().map(|side| side.selection), self.basis() != Basis::Busy)
     }
 
     /// Changes first, and the largest first among them, as in the other lists.

@@ -156,7 +156,7 @@ impl<'a> Part<'a> {
     }
 
     #[inline]
-    fn has_call(&self, call: usize) -> bool {
+    pub fn has_call(&self, call: usize) -> bool {
         self.chosen_steps.is_none() || self.in_steps.get(call / 64).is_some_and(|bits| bits >> (call % 64) & 1 == 1)
     }
 
