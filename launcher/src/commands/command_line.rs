@@ -40,7 +40,7 @@ pub enum Command {
     Report(report::Arguments),
     /// Write a trace as a web page, or in another tool's format
     Export(export::Arguments),
-    /// Compare two traces, for each step, and tell a change from noise
+    /// Compare two runs, and optionally fail if time, launches, syncs, copies or memory grew
     Diff(diff::Arguments),
     /// Run a PyTorch program once for each suggested change, with no edit, and measure which ones help
     Try(try_changes::Arguments),
