@@ -83,10 +83,10 @@ impl Candidate {
 }
 
 pub fn figures(runs: &[Measurement], noise: &Noise) -> Option<Figures> {
-    let step = noise.step_time(runs)?;
+    let (ns, error) = noise.step_time(runs)?;
     Some(Figures {
-        step_ns: step.ns.round() as u64,
-        error_percent: 200.0 * step.error,
+        step_ns: ns.round() as u64,
+        error_percent: 200.0 * error,
         peak_bytes: runs.iter().filter_map(|run| run.peak_bytes).max(),
         runs: runs.len(),
     })

@@ -33,6 +33,8 @@ pub struct Change {
     pub(super) keeps_kernels: bool,
     /// Whether it has taken effect only if the step launches a CUDA graph.
     pub(super) launches_graphs: bool,
+    /// How many steps it takes for its full effect to show.
+    pub(super) min_steps: usize,
     /// The reason to give if the hook neither applied it nor said why not.
     pub(super) if_not_applied: String,
     advice: Vec<String>,
@@ -50,6 +52,7 @@ impl Change {
             group: value(source, "GROUP"),
             keeps_kernels: is_set("KEEPS_KERNELS"),
             launches_graphs: is_set("LAUNCHES_GRAPHS"),
+            min_steps: value(source, "MIN_STEPS").unwrap_or_default(),
             if_not_applied: value(source, "IF_NOT_APPLIED").unwrap_or_default(),
             advice: value(source, "SUGGESTED_BY_ADVICE").unwrap_or_default(),
             kernels: kernels.and_then(|pattern| Regex::new(&pattern).ok()),
@@ -66,7 +69,7 @@ fn literal<'a>(source: &'a str, constant: &str) -> Option<&'a str> {
     source.lines().find_map(|line| line.strip_prefix(constant)?.strip_prefix(" = "))
 }
 
-/// Python's strings and lists of strings are JSON too.
+/// Python's numbers, strings and lists of strings are JSON too.
 fn value<T: DeserializeOwned>(source: &str, constant: &str) -> Option<T> {
     serde_json::from_str(literal(source, constant)?).ok()
 }

@@ -17,6 +17,7 @@ pub struct Experiment {
     runner: Runner,
     /// The first run's steps, to which those of every later run are matched.
     reference: Measurement,
+    first_timed_out: bool,
     /// The runs of the unchanged command.
     unchanged: Vec<Measurement>,
     candidates: Vec<Candidate>,
@@ -36,7 +37,14 @@ impl Experiment {
             say(&format!("trying {}", Vec::from_iter(changes.iter().map(|change| change.name)).join(", ")));
         }
         let candidates = changes.into_iter().map(|change| Candidate::new(vec![change])).collect();
-        Ok(Some(Self { runner, unchanged: vec![first.clone()], reference: first, candidates, is_complete: false }))
+        Ok(Some(Self {
+            runner,
+            unchanged: vec![first.clone()],
+            reference: first,
+            first_timed_out: run.end == End::TimedOut,
+            candidates,
+            is_complete: false,
+        }))
     }
 
     /// After an error or an interruption, what has been measured so far can still be shown.
@@ -94,22 +102,29 @@ impl Experiment {
         Ok(Some(run).filter(|run| run.end != End::Interrupted))
     }
 
-    fn measurement_of(&mut self, run: &Run) -> Result<Measurement, String> {
+    fn measurement_of(&mut self, run: &Run, is_changed: bool) -> Result<Measurement, String> {
         if let Some(crash) = self.runner.crash_of(run) {
             return Err(crash);
         }
-        run.measurement.clone().ok_or_else(|| {
-            let ending = match run.end {
-                End::TimedOut => format!("timed out after {} s (--timeout),", self.runner.timeout.as_secs_f64()),
-                _ => "ended".to_owned(),
-            };
-            format!("{ending} without enough steady steps like those of the first run; {}", self.runner.keep_log(run))
-        })
+        let expected = self.reference.step_count();
+        let why = match (&run.measurement, run.end) {
+            // Steady steps before a hang do not make it a success.
+            (measurement, End::TimedOut) if measurement.is_none() || !self.first_timed_out => {
+                format!("timed out after {} s (--timeout)", self.runner.timeout.as_secs_f64())
+            }
+            (None, _) => "ended without enough steady steps like those of the first run".to_owned(),
+            // A program can give up with status 0, as on a loss that is NaN.
+            (Some(own), End::Exited(_)) if is_changed && 2 * own.step_count() < expected => {
+                format!("ended after {} steps, and did at least {expected} without the change", own.step_count())
+            }
+            (Some(measurement), _) => return Ok(measurement.clone()),
+        };
+        Err(format!("{why}; {}", self.runner.keep_log(run)))
     }
 
     fn repeat_unchanged(&mut self) -> Result<()> {
         let Some(run) = self.run(&[], "unchanged, again")? else { return Ok(()) };
-        match self.measurement_of(&run) {
+        match self.measurement_of(&run, false) {
             Ok(measurement) => self.unchanged.push(measurement),
             Err(why) => bail!(
                 "when the unchanged command was run again, it {why}\n\
@@ -122,7 +137,7 @@ impl Experiment {
     fn run_candidate(&mut self, index: usize, purpose: &str) -> Result<()> {
         let (changes, name) = (self.candidates[index].changes.clone(), self.candidates[index].name());
         let Some(run) = self.run(&changes, &format!("{name} ({purpose})"))? else { return Ok(()) };
-        let measurement = self.measurement_of(&run);
+        let measurement = self.measurement_of(&run, true);
         let candidate = &mut self.candidates[index];
         candidate.edits = run.events.edits();
         let not_applied: Option<Vec<_>> = changes.iter().map(|change| run.events.why_not_applied(change)).collect();

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use kerntap_analysis::{Filter, KindSummary, LineId, Phase, Profile, Selection, stats};
 use regex::Regex;
 
-/// The steps are timed in this many consecutive groups.
+/// Neighbouring steps are alike, so the error comes from the means of this many consecutive groups of them.
 const GROUPS: usize = 7;
+/// A delay that happens no more often than this, or than in one step of a hundred, is no part of the usual step.
+const ONE_OFFS: usize = 2;
 /// Two runs cut their steps alike if a line is passed about as often in a step of each: within this factor.
 const SAME_CUT: f64 = 1.25;
 /// A different cut is corrected only if this share of the lines that both runs pass agree about it.
@@ -21,8 +23,8 @@ pub struct Measurement {
     pub place: Option<Place>,
     /// The wall time of each step of that kind in nanoseconds, or `None` for one that is not steady.
     steps: Vec<Option<f64>>,
-    /// The share of the median step in which the GPU is idle.
-    pub idle_share: f64,
+    /// How long the GPU is busy in the median step.
+    busy_ns: f64,
     pub peak_bytes: Option<u64>,
     pub launches_graphs: bool,
     /// The GPU time of each kernel in the steady steps, by its full name.
@@ -36,6 +38,8 @@ pub struct StepTime {
     pub ns: f64,
     /// The standard error as a share of `ns`, from how the time varies within the run.
     pub error: f64,
+    /// The share of `ns` in which the GPU is idle.
+    pub idle_share: f64,
 }
 
 impl Measurement {
@@ -60,7 +64,7 @@ impl Measurement {
             kind: step.kind.clone(),
             place: step.line.map(|line| place(profile, line)),
             steps,
-            idle_share: 1.0 - step.median?.busy_share(),
+            busy_ns: step.median.map(|median| median.wall_ns - median.idle_ns)? as f64,
             peak_bytes: stats::memory_summary(&selection).map(|memory| memory.peak_bytes),
             launches_graphs: stats::api(steady).iter().any(|call| profile.name(call.name).contains("GraphLaunch")),
             kernels: stats::kernels(steady).into_iter().map(kernel).collect(),
@@ -102,7 +106,7 @@ impl Measurement {
         let share_near = |ratio: f64| {
             ratios.iter().filter(|one| (*one / ratio).ln().abs() < SAME_CUT.ln()).count() as f64 / ratios.len() as f64
         };
-        let usual = quantile(&ratios, 0.5);
+        let usual = ratios[ratios.len() / 2];
         match () {
             () if share_near(1.0) >= 1.0 - MIN_AGREEING_LINES => Some(1.0),
             () if share_near(usual) < MIN_AGREEING_LINES => None,
@@ -113,6 +117,7 @@ impl Measurement {
 
     /// Joins or divides the steps, so that each new one is `length` of the old ones.
     fn recut(&mut self, length: f64) {
+        self.busy_ns *= length;
         let parts = (1.0 / length).round() as usize;
         self.steps = match length >= 1.0 {
             true => self.steps.chunks_exact(length as usize).map(|steps| steps.iter().copied().sum()).collect(),
@@ -130,24 +135,25 @@ impl Measurement {
 
     /// The time of a step among the first `limit`, if at least `min_steady` of those are steady.
     ///
-    /// It is the median of the means of consecutive groups of steps. A mean counts the wait that every fourth step has
-    /// for a loader's four workers, which the median step hides, and the median of the means leaves out a checkpoint.
+    /// It is a mean, because the median hides the wait that every eighth step has for a loader's eight workers. The
+    /// first quarter is left out, as a loader has fetched its batches ahead. The few slowest steps count only as much
+    /// as the next slowest, so that a single checkpoint does not decide.
     pub fn step_time(&self, limit: usize, min_steady: usize) -> Option<StepTime> {
         let steady = Vec::from_iter(self.steps.iter().take(limit).flatten().copied());
         if steady.len() < min_steady.max(1) {
             return None;
         }
-        let groups = GROUPS.min(steady.len());
-        let mean = |group: usize| {
-            let steps = &steady[group * steady.len() / groups..(group + 1) * steady.len() / groups];
-            steps.iter().sum::<f64>() / steps.len() as f64
-        };
-        let mut means = Vec::from_iter((0..groups).map(mean));
-        means.sort_by(f64::total_cmp);
-        let ns = quantile(&means, 0.5);
-        // For normal data, the quartiles are 1.35 deviations apart, and a median varies 1.25 times as much as a mean.
-        let deviation = (quantile(&means, 0.75) - quantile(&means, 0.25)) / 1.35;
-        (ns > 0.0).then(|| StepTime { ns, error: 1.25 * deviation / (groups as f64).sqrt() / ns })
+        let later = &steady[steady.len() / 4..];
+        let mut sorted = later.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let one_offs = (later.len() / 3).min(ONE_OFFS).max(later.len() / 100);
+        let cap = sorted[later.len() - 1 - one_offs];
+        let mean = |steps: &[f64]| steps.iter().map(|ns| ns.min(cap)).sum::<f64>() / steps.len() as f64;
+        let (ns, groups) = (mean(later), GROUPS.min(later.len()));
+        let group = |index: usize| &later[index * later.len() / groups..(index + 1) * later.len() / groups];
+        let squares: f64 = (0..groups).map(|index| (mean(group(index)) - ns).powi(2)).sum();
+        let error = (squares / (groups * (groups - 1)).max(1) as f64).sqrt() / ns;
+        (ns > 0.0).then(|| StepTime { ns, error, idle_share: (1.0 - self.busy_ns / ns).max(0.0) })
     }
 
     pub fn has_same_kernels(&self, other: &Self) -> bool {
@@ -161,9 +167,10 @@ impl Measurement {
 
     #[cfg(test)]
     pub fn of_steps(steps: impl IntoIterator<Item = f64>, idle_share: f64) -> Self {
-        let steps = steps.into_iter().map(Some).collect();
+        let steps = Vec::from_iter(steps.into_iter().map(Some));
+        let busy_ns = steps.first().copied().flatten().unwrap_or(0.0) * (1.0 - idle_share);
         let (kind, place, kernels, line_entries) = Default::default();
-        Self { kind, place, steps, idle_share, peak_bytes: None, launches_graphs: false, kernels, line_entries }
+        Self { kind, place, steps, busy_ns, peak_bytes: None, launches_graphs: false, kernels, line_entries }
     }
 }
 
@@ -172,21 +179,17 @@ fn place(profile: &Profile, line: LineId) -> Place {
     (profile.name(line.file).to_owned(), line.number)
 }
 
-fn quantile(sorted: &[f64], share: f64) -> f64 {
-    let position = share * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
-    below + (above - below) * position.fract()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_periodic_wait_counts_and_a_single_one_does_not() {
-        let mut steps = Vec::from_iter((0..56).map(|step| if step % 4 == 0 { 50.0 } else { 10.0 }));
-        steps[30] = 5000.0;
-        assert_eq!(Measurement::of_steps(steps, 0.0).step_time(usize::MAX, 3).unwrap().ns, 20.0);
+        // The first sixteen batches were fetched ahead.
+        let mut steps = Vec::from_iter((0..64).map(|step| if step >= 16 && step % 8 == 0 { 1900.0 } else { 300.0 }));
+        steps[40] = 60_000.0;
+        let time = Measurement::of_steps(steps, 0.0).step_time(usize::MAX, 3).unwrap();
+        assert_eq!((time.ns, time.idle_share), (500.0, 0.4));
     }
 
     #[test]

@@ -41,8 +41,8 @@ struct Point {
 
 fn points(runs: &[Measurement], limit: usize) -> Option<Vec<Point>> {
     let point = |run: &Measurement| {
-        let StepTime { ns, error } = run.step_time(limit, MIN_STEADY_STEPS)?;
-        let host_share = (run.idle_share / HOST_BOUND_IDLE_SHARE).min(1.0);
+        let StepTime { ns, error, idle_share } = run.step_time(limit, MIN_STEADY_STEPS)?;
+        let host_share = (idle_share / HOST_BOUND_IDLE_SHARE).min(1.0);
         let between_runs = GPU_BOUND_NOISE + host_share * (HOST_BOUND_NOISE - GPU_BOUND_NOISE);
         Some(Point { log_ns: ns.ln(), deviation: between_runs.hypot(error) })
     };
@@ -77,10 +77,10 @@ impl Noise {
         self.0 * points.iter().map(|point| point.deviation.powi(2)).sum::<f64>().sqrt() / points.len() as f64
     }
 
-    /// The step time of one configuration's runs, with the error of all of them together.
-    pub fn step_time(&self, runs: &[Measurement]) -> Option<StepTime> {
+    /// The step time of one configuration's runs in nanoseconds, and its standard error as a share of that.
+    pub fn step_time(&self, runs: &[Measurement]) -> Option<(f64, f64)> {
         let points = points(runs, usize::MAX)?;
-        Some(StepTime { ns: mean(&points).exp(), error: self.standard_error(&points) })
+        Some((mean(&points).exp(), self.standard_error(&points)))
     }
 
     /// A faster run gets further into a program, whose steps may grow or shrink as it goes. So the runs are compared

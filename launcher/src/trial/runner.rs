@@ -34,10 +34,10 @@ const READ_EVERY: Duration = Duration::from_millis(400);
 const READ_ONE_PART_IN: u32 = 10;
 /// However long the steps are, a run lasts for this many steady ones.
 const WANTED_STEADY_STEPS: usize = 5;
-/// The first run settles what a step is. A few steps may be only the micro-batches of one, so it goes on for this many,
-/// or for this many times the steady time.
+/// The first run settles what a step is. Fewer than this may be only the micro-batches of one.
 const FIRST_RUN_STEPS: usize = 16;
-const FIRST_RUN_STRETCH: u32 = 4;
+/// To get the steps that it or its change asks for, a run goes on for at most this many times the steady time.
+const MAX_STRETCH: u32 = 4;
 
 pub struct Runner {
     pub(super) command: Vec<OsString>,
@@ -99,10 +99,10 @@ impl Runner {
             let events = Events::read(&events);
             !changes.is_empty() && changes.iter().all(|change| events.why_not_applied(change).is_some())
         };
-        let is_enough = |steps: usize, time: Duration| match reference {
-            Some(_) => time >= self.steady_time || is_pointless(),
-            None if steps >= FIRST_RUN_STEPS => time >= self.steady_time,
-            None => time / FIRST_RUN_STRETCH >= self.steady_time,
+        let wanted_steps = changes.iter().map(|change| change.min_steps).max().unwrap_or_default();
+        let wanted_steps = if reference.is_some() { wanted_steps } else { FIRST_RUN_STEPS };
+        let is_enough = |steps: usize, time: Duration| {
+            is_pointless() || time / if steps < wanted_steps { MAX_STRETCH } else { 1 } >= self.steady_time
         };
         let (end, when_stopped) = self.watch(&mut tree, &progress, || self.read(&parts, reference).1, is_enough);
         progress.show("ending the program");

@@ -23,12 +23,12 @@ def before_statement(code: str) -> Edit:
     return Edit(None, None, "earlier", "at the start of the program, add", f"import torch\n{code}")
 
 
-def around_statement(context: str) -> Edit:
+def around_statement(code: str) -> Edit:
     for frame in source.user_frames():
         file = frame.f_code.co_filename
         first, _ = source.statement_lines(file, frame.f_lineno)
-        return Edit(file, first, "around", "indent this statement under", _with_import(frame, f"with {context}:"))
-    return Edit(None, None, "around", "put the call of the model under", f"with {context}:")
+        return Edit(file, first, "around", "indent this statement under", _with_import(frame, code))
+    return Edit(None, None, "around", "put the call of the model under", code)
 
 
 def arguments_of(function: str, code: str) -> Edit:
@@ -55,11 +55,11 @@ def after_creating(module: torch.nn.Module, code: str) -> Edit:
         for expression in source.expressions_for(module, variables)
     ]
     for frame, expression, is_global in named:
-        line = source.assignment_line(frame, expression, is_global)
-        if line is not None:
-            file = frame.f_code.co_filename
-            _, last = source.statement_lines(file, line)
-            return Edit(file, last, "after", "after this line, add", _with_import(frame, code.format(model=expression)))
+        if lines := source.assignment_lines(frame, expression, is_global):
+            first, last = lines
+            indented = "" if first == last else f", indented like line {first}"
+            code = _with_import(frame, code.format(model=expression))
+            return Edit(frame.f_code.co_filename, last, "after", f"after this line{indented}, add", code)
     instruction = f"once, after the {type(module).__name__} is created and before it runs here, add"
     for frame, expression in [*(entry[:2] for entry in named), *((frame, "model") for frame in frames)]:
         return Edit(frame.f_code.co_filename, frame.f_lineno, "earlier", instruction, code.format(model=expression))

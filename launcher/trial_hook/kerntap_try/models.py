@@ -20,8 +20,6 @@ from .change import Change
 
 # The CPU build has no other device, and is what the changes are tested on without a GPU.
 DEVICE_TYPE: str = "cuda" if torch.backends.cuda.is_built() else "cpu"
-# The lines that call a model are looked for in this many of its first calls.
-_LOCATED_CALLS = 16
 _SLOT = "_compiled_call_impl"
 # PyTorch 2.3 made this public.
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
@@ -54,21 +52,33 @@ class Model:
         self._wrappers.append(wrapper)
 
     def call_under(
-        self, change: Change, context: Callable[[], AbstractContextManager[object]], code: str, trainer_code: str = ""
+        self,
+        change: Change,
+        context: Callable[[], AbstractContextManager[object]],
+        code: str,
+        comment: str = "",
+        trainer_code: str = "",
     ) -> None:
-        """Runs each call in a new context, and reports the edit that does the same. `code` spells the context."""
-        in_users_statement = source.is_called_by_user() or not torch.is_grad_enabled()
-        if not in_users_statement:
-            # The user's statement would be a whole `fit()`, with the backward passes and the optimizer in it.
-            decorated = edits.after_creating(self.module, f"{{model}}.forward = {code}({{model}}.forward)")
-            change.applied((trainer_code and edits.trainer_arguments(trainer_code)) or decorated)
-        calls_to_locate = _LOCATED_CALLS if in_users_statement else 0
+        """Runs each call in a new context, and reports the edit for each line that calls. `code` spells the context."""
+        located: set[tuple[object, int]] = set()
+
+        def locate() -> None:
+            caller = source.caller()
+            if caller is None or (caller.f_code, caller.f_lineno) in located:
+                return
+            located.add((caller.f_code, caller.f_lineno))
+            if source.is_users(caller):
+                change.applied(edits.around_statement(f"with {code}:{comment}"))
+                return
+            # The user's statement may be a whole `fit()`. One autocast around that would never see updated weights.
+            # The new `forward` is a bound method, so that a deep copy of the model gets its own.
+            decorated = f"{{model}}.forward = {code}(type({{model}}).forward).__get__({{model}}){comment}"
+            in_trainer = edits.trainer_arguments(trainer_code) if trainer_code else None
+            change.applied(in_trainer or edits.after_creating(self.module, decorated))
 
         def call(inner: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            nonlocal calls_to_locate
-            if calls_to_locate and not _is_compiling():
-                calls_to_locate -= 1
-                change.applied(edits.around_statement(code))
+            if not _is_compiling():
+                locate()
             with context():
                 return inner(*args, **kwargs)
 

@@ -21,6 +21,7 @@ _NOT_USERS = (
     os.path.join(sys.prefix, "bin", ""),
 )
 _TORCH_OR_HOOK = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+_BRANCHING = ("If", "Try", "Match", "For", "While")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -38,10 +39,9 @@ def user_frames() -> list[FrameType]:
     return [frame for frame in frames() if is_users(frame)]
 
 
-def is_called_by_user() -> bool:
-    """Whether the user's code has called PyTorch directly, and not through another library."""
-    caller = next((frame for frame in frames() if not frame.f_code.co_filename.startswith(_TORCH_OR_HOOK)), None)
-    return caller is not None and is_users(caller)
+def caller() -> FrameType | None:
+    """The frame that has called PyTorch, which is the user's or another library's."""
+    return next((frame for frame in frames() if not frame.f_code.co_filename.startswith(_TORCH_OR_HOOK)), None)
 
 
 @functools.lru_cache(maxsize=None)
@@ -87,8 +87,8 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
             yield from _own_nodes(node)
 
 
-def assignment_line(frame: FrameType, expression: str, is_global: bool) -> int | None:
-    """The line that last assigned what the expression names in this frame, or the object that it is a part of."""
+def assignment_lines(frame: FrameType, expression: str, is_global: bool) -> tuple[int, int] | None:
+    """The first and last line of the statement after which the expression has the value that it has in this frame."""
     file, line = frame.f_code.co_filename, frame.f_lineno
     tree = _tree(file)
     scopes = [node for node in ast.walk(tree) if isinstance(node, _SCOPES) and _contains(node, line)]
@@ -104,7 +104,13 @@ def assignment_line(frame: FrameType, expression: str, is_global: bool) -> int |
         if isinstance(target, (ast.Name, ast.Attribute)) and isinstance(target.ctx, ast.Store)
     ]
     lines = [at for target, at in targets if re.match(re.escape(target) + r"($|[.\[])", expression)]
-    return max([at for at in lines if at < line] or [at for at in lines if at > line], default=None)
+    last = max([at for at in lines if at < line] or [at for at in lines if at > line], default=None)
+    if last is None:
+        return None
+    # Of several assignments, the last may be in a branch that did not run, as in `if ddp: model = DDP(model)`.
+    branches = (node for node in nodes if type(node).__name__ in _BRANCHING and isinstance(node, ast.stmt))
+    around = [node.lineno for node in branches if _contains(node, last) and not _contains(node, line)]
+    return statement_lines(file, min(around) if around and len(lines) > 1 else last)
 
 
 def expressions_for(module: torch.nn.Module, variables: dict[str, Any]) -> list[str]:

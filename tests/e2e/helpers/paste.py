@@ -36,7 +36,8 @@ def with_statements(source, edit):
         and getattr(node, edge) == line
         and not lines[node.lineno - 1][: node.col_offset].strip()
     ]
-    statement = statements[-1]
+    indented_like = re.search(r"indented like line (\d+)", edit["instruction"])
+    statement = [node for node in statements if node.lineno == int(indented_like[1] if indented_like else line)][-1]
     code = textwrap.indent(edit["code"] + "\n", " " * statement.col_offset)
     if edit["place"] == "around":
         lines[line - 1 : statement.end_lineno] = ["    " + text for text in lines[line - 1 : statement.end_lineno]]

@@ -12,8 +12,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from harness import BINARY, MILLISECOND, PYTHON, wait_until
+from harness import BINARY, MILLISECOND, PYTHON, need, wait_until
 from interpreters import interpreter
+from test_sudo import boot, machine  # noqa: F401
 
 PRELUDE = """\
 import itertools, json, os, signal, subprocess, sys, time, fakegpu as gpu, kerntap_try
@@ -175,18 +176,23 @@ def test_failures_have_their_reasons_and_the_rest_go_on(kerntap, program):
         if changes == ["channels_last"]:
             os.kill(os.getpid(), signal.SIGSEGV)
         if changes == ["compile"]:
+            loop(5, steps=8)
             time.sleep(1000)
         if changes == ["loader"]:
             sys.exit()
-        loop(10 if changes else 40)
+        if changes == ["nothing"]:
+            loop(5, steps=6)
+            sys.exit()
+        loop(5 if changes else 15)
     """)
-    result, rows = measure(kerntap, "autocast,channels_last,compile,loader,tf32", command, "--timeout=8")
+    result, rows = measure(kerntap, "autocast,channels_last,compile,loader,nothing,tf32", command, "--timeout=8")
     assert result["recommended"] == "tf32"
     for name, reason in {
         "autocast": "exited with status 1 (RuntimeError: expected scalar type Float)",
         "channels_last": "was killed by SIGSEGV",
         "compile": "timed out after 8.3 s",
         "loader": "ended without enough steady steps",
+        "nothing": "ended after 5 steps, and did at least",
     }.items():
         assert (rows[name]["status"], rows[name]["step_ns"]) == ("failed", None)
         assert reason in rows[name]["reason"]
@@ -257,6 +263,15 @@ def test_ranks_behind_a_launcher_are_measured(kerntap, program):
     result, rows = measure(kerntap, "tf32", [*options, "sh", "-c", ranks])
     assert rows["tf32"]["status"] == "faster"
     assert len(result["edits"]["tf32"]) == 1
+
+
+@pytest.mark.parametrize("prefix", ["", 'sudo env PATH="$PATH" PYTHONPATH=/opt'])
+def test_it_works_inside_a_container_and_as_root(kerntap, program, machine, prefix):  # noqa: F811
+    need(not PYTHON.startswith("/usr/bin"), "a Python outside /usr, to mount")
+    command = " ".join(program("apply('tf32'); loop(10 if changes else 40)"))
+    source = (kerntap.folder / "train.py").read_text()
+    script = f"cat >train.py <<'END'\n{source}\nEND\nPYTHONPATH=/opt {prefix} /opt/kerntap try --changes=tf32 {command}"
+    assert "Recommended: tf32" in machine.run(script).stdout
 
 
 @pytest.mark.parametrize(

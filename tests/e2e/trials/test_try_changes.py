@@ -34,7 +34,7 @@ EFFECTS = {
     "compile_graphs": {"compiled": "graphs"},
     "cudnn_benchmark": {"benchmark": True},
     "fused_optimizer": {"fused": True},
-    "loader": {"loader": [min(8, len(os.sched_getaffinity(0))), True, True]},
+    "loader": {"loader": [min(8, len(os.sched_getaffinity(0))), True, False]},
     "nothing": {},
     "tf32": {"tf32": True},
 }
@@ -124,6 +124,47 @@ def test_models_are_found_and_named_wherever_the_program_keeps_them(run):
     assert [edit["code"] for edit in tried.edits if edit["place"] == "arguments"] == ["pin_memory=True"]
 
 
+def test_pasted_edits_reach_the_model_that_runs_and_every_call_of_it(run, kerntap):
+    library = kerntap.folder / "site-packages/rollouts.py"
+    library.parent.mkdir()
+    library.write_text(
+        "import torch\n"
+        "def learn(policy):\n"
+        "    with torch.no_grad(): first = policy(torch.ones(4))\n"
+        "    policy(torch.ones(4)).sum().backward()\n"
+        "    with torch.no_grad(): policy.weight -= policy.weight.grad\n"
+        "    return bool((policy(torch.ones(4)) != first).all())\n"
+    )
+    program = """\
+        import copy, json, sys, torch
+        from torch import nn
+        sys.path.append("site-packages")
+        import rollouts
+        class Net(nn.Conv2d):
+            def forward(self, x):
+                y = super().forward(x)
+                seen.add((str(y.dtype), y.stride(1) == 1))
+                return y
+        seen, x = set(), torch.ones(1, 3, 8, 8)
+        model = Net(3, 4, 3)
+        if len(sys.argv) > 1:
+            model = nn.parallel.DistributedDataParallel(model)
+        policy = nn.Linear(4, 2)
+        target = copy.deepcopy(policy).requires_grad_(False)
+        for _ in range(20):
+            model(x)
+        model(x).sum().backward()
+        nn.Sequential(nn.LazyConv2d(4, 3))(x)
+        has_learnt = rollouts.learn(policy)
+        target.weight.zero_(), target.bias.zero_()
+        print(json.dumps([sorted(seen), has_learnt, target.forward(torch.ones(4)).abs().sum().item()]))
+    """
+    tried = run(program, ["autocast", "channels_last"])
+    assert tried.printed == [[["torch.bfloat16", True]], True, 0]
+    assert "lazy modules" in tried.reasons["channels_last"]
+    assert run(pasted(textwrap.dedent(program), tried.edits), []).printed == tried.printed
+
+
 def test_under_a_trainer_the_edit_is_one_of_its_arguments(run, kerntap):
     trainer = kerntap.folder / "site-packages/transformers/trainer.py"
     trainer.parent.mkdir(parents=True)
@@ -147,7 +188,7 @@ def test_under_a_trainer_the_edit_is_one_of_its_arguments(run, kerntap):
     assert {(edit["line"], edit["instruction"]) for edit in edits} == {(4, "pass to TrainingArguments")}
     assert [edit["code"] for edit in edits] == [
         'optim="adamw_torch_fused"',
-        "dataloader_pin_memory=True, dataloader_persistent_workers=True",
+        "dataloader_pin_memory=True",
         "bf16=True",
     ]
 

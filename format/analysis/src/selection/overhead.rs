@@ -9,7 +9,7 @@ use super::{Part, Selection, Split};
 const CALL_COST_NS: u64 = 3500;
 const KERNEL_COST_NS: u64 = 100;
 const GRAPH_NODE_COST_NS: u64 = 1200;
-const SAMPLED_LAUNCH_COST_NS: u64 = 350;
+const SAMPLED_LAUNCH_COST_NS: u64 = 800;
 const SAMPLED_WORK_PER_COST: u64 = 400;
 /// Work that starts this soon after its launch had no queue before it.
 const AWAITED_WITHIN_NS: u64 = 20_000;

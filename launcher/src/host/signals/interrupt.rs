@@ -32,7 +32,13 @@ pub fn simulate() {
 
 /// Until [`release`], however many come.
 pub fn catch() {
-    ENDING.into_iter().for_each(|signal| set(signal, SigHandler::Handler(remember)));
+    for signal in ENDING {
+        let former = set_with(SaFlags::empty(), signal, SigHandler::Handler(remember));
+        // Under nohup, logging out must not end the work.
+        if signal == Signal::SIGHUP && matches!(former, Some(SigHandler::SigIgn)) {
+            set(signal, SigHandler::SigIgn);
+        }
+    }
 }
 
 pub fn release() {

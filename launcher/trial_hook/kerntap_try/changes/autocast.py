@@ -39,7 +39,8 @@ def apply(change: Change) -> None:
             change.skipped("this GPU has no bfloat16, and training in float16 needs a GradScaler in the loop")
         else:
             context = functools.partial(torch.autocast, device, dtype)
-            model.call_under(change, context, f'torch.autocast("{device}", {dtype})', trainer_code="bf16=True")
+            comment = "  # Call .float() on the output where later code needs fp32."
+            model.call_under(change, context, f'torch.autocast("{device}", {dtype})', comment, "bf16=True")
             model.wrap(functools.partial(with_fp32_outputs, dtype))
 
     models.on_first_call(wrap)

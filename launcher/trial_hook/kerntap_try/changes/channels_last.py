@@ -19,6 +19,9 @@ def apply(change: Change) -> None:
         weights = [layer.weight for layer in module.modules() if isinstance(layer, CONVOLUTIONS)]
         if not weights:
             return
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            change.skipped("the model has lazy modules, whose weights do not exist before its first call")
+            return
         if all(weight.stride(-1) == weight.size(1) for weight in weights):
             change.skipped("it is already on")
             return

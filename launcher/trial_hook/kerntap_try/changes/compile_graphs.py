@@ -30,7 +30,7 @@ def apply(change: Change) -> None:
             change.skipped("it is already on")
         elif arguments["options"] or arguments["backend"] not in (None, "inductor"):
             change.skipped("the program compiles with its own backend or options")
-        elif not source.is_called_by_user():
+        elif not ((caller := source.caller()) and source.is_users(caller)):
             change.skipped("a library compiles the model, and not the program itself")
         else:
             arguments["mode"] = mode

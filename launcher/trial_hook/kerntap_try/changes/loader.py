@@ -1,4 +1,4 @@
-"""Give each DataLoader more workers, keep them between epochs, and pin its batches."""
+"""Give each DataLoader more workers, and pin its batches."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from ..change import Change
 SUGGESTED_BY_ADVICE = ["data-loader", "pageable-copy"]
 CHANGES_NUMERICS = False
 KEEPS_KERNELS = True
+# The first batches are fetched ahead, and after that only one step for each round of the workers has to wait.
+MIN_STEPS = 64
 IF_NOT_APPLIED = "the program creates no DataLoader"
 
 # Each worker holds its own batches, so more would mostly cost host memory.
@@ -30,7 +32,8 @@ def apply(change: Change) -> None:
         if workers not in chosen and not isinstance(arguments["dataset"], IterableDataset):
             workers = max(workers, min(max(USUAL_WORKERS, 2 * workers), cores))
             chosen.add(workers)
-        wanted = {"num_workers": workers, "pin_memory": True, "persistent_workers": workers > 0}
+        # persistent_workers stays as it is, as those workers would miss what the program changes in the dataset.
+        wanted = {"num_workers": workers, "pin_memory": True}
         different = {name: value for name, value in wanted.items() if arguments[name] != value}
         if not different:
             change.skipped("the DataLoader already pins its batches, and has all the workers that it can use")
