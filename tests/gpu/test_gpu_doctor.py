@@ -30,4 +30,4 @@ def test_doctor_traces_with_the_wheels_cupti_and_samples_without(lab: Lab, figur
         require(usual[name]["status"] == "ok", f"not ok: {usual[name]}")
     require(Path(usual["cupti"]["path"]).resolve() in wheels, f"{usual['cupti']} is none of {wheels}")
     require(bare["cupti"]["status"] == "missing", f"not missing: {bare['cupti']}")
-    require("which timed a trial kernel" in bare["tracing"]["message"], f"sampling failed: {bare['tracing']}")
+    require("and sampling timed a trial kernel" in bare["tracing"]["message"], f"sampling failed: {bare['tracing']}")

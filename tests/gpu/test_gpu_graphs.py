@@ -26,12 +26,12 @@ def test_results_are_equal_to_the_bit(lab: Lab, figure: Callable[[str], None], c
     ran = json.loads(bare.stdout.splitlines()[1])
     counted = {name: calls for name, calls in trace.calls.items() if not name.startswith("(graph")}
     notes = [note["message"] for note in trace.health["notes"] if note["id"] == "graphs-whole"]
-    require(not any("cannot follow" in note for note in notes), f"an update was not followed: {notes}")
+    require(not any("cannot mirror" in note for note in notes), f"an update was not followed: {notes}")
     # The replays whose kernels are not seen, as the budget for updates ran out.
     unseen = sum(
         int(found[1].replace(",", ""))
         for note in notes
-        if "too often" in note and "not seen apart" in note and (found := re.search(r"in ([\d,]+) replay", note))
+        if "too often" in note and "are not listed" in note and (found := re.search(r"in ([\d,]+) replay", note))
     )
     missing = {name: ran[name] - counted.get(name, 0) for name in ran}
     if unseen:

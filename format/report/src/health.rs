@@ -33,7 +33,7 @@ pub fn heading(selection: &Selection, totals: &Totals, source: &str) -> String {
     if totals.estimated {
         kernels.push(match health.mode {
             Some(RecordingMode::Sample) => "times estimated from samples".to_owned(),
-            _ => "most in graphs estimated".to_owned(),
+            _ => "graph kernel times mostly estimated".to_owned(),
         });
     }
     if health.dropped > 0 {

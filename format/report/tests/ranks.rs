@@ -153,5 +153,5 @@ fn a_lone_rank_has_unknown_waits() {
 fn the_summary_is_about_the_straggler() {
     let screen = report(NCCL, "summary", Format::Text, &Filter::default());
     assert!(screen.contains("This is rank 2 on GPU 0, the straggler"), "{screen}");
-    assert!(screen.contains("6.00 ms a step: the others wait for rank 2 on node0"), "{screen}");
+    assert!(screen.contains("6.00 ms per step: the other ranks wait for rank 2 on node0"), "{screen}");
 }

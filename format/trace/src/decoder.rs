@@ -51,7 +51,10 @@ struct Decoder<'a> {
 impl Decoder<'_> {
     fn skip_rest(&mut self) -> Record {
         self.rest = &[];
-        Record::Note(Note::new(NoteId::Damaged, "a frame has a malformed record, and its rest is left out"))
+        Record::Note(Note::new(
+            NoteId::Damaged,
+            "a frame has a malformed record, so the rest of that frame was skipped",
+        ))
     }
 }
 

@@ -154,10 +154,10 @@ impl Folder {
             return None;
         }
         let has_parts = self.parts().is_ok_and(|parts| !parts.is_empty());
-        let loss = if has_parts { "the trace may lack work" } else { "any work that was recorded is lost" };
+        let loss = if has_parts { "the trace may be incomplete" } else { "any work that was recorded is lost" };
         let message = format!(
             "{:?}, which held the recording, was removed or emptied during the run, so {loss}\n\
-             try: -o and TMPDIR with folders that the program does not clear",
+             try: pointing -o and TMPDIR at folders that the program does not clear",
             self.path
         );
         Some(Note::new(NoteId::FolderRemoved, message))
@@ -239,7 +239,8 @@ impl Folder {
         let mut notes = Vec::new();
         if let Some(programs) = self.marked(Marker::Missed) {
             let message = format!(
-                "started without kerntap's environment variables, and so not recorded: {programs}\n\
+                "these programs were not recorded because they started without kerntap's environment variables: \
+                 {programs}\n\
                  try: putting kerntap after the command that clears them (env -i \"$(command -v kerntap)\" \
                  COMMAND), or passing on LD_PRELOAD, CUDA_INJECTION64_PATH, NVTX_INJECTION64_PATH and KERNTAP_*"
             );
@@ -247,14 +248,15 @@ impl Folder {
         }
         if let Some(reasons) = self.marked(Marker::WriteFailed) {
             let message = format!(
-                "recording stopped early, as the trace could not be written: {reasons}\n\
-                 try: -o with a path on a disk that has room; with sudo or docker run, TMPDIR on such a disk"
+                "recording stopped early because the trace could not be written: {reasons}\n\
+                 try: -o with a path on a disk that has free space; with sudo or docker run, also set TMPDIR to \
+                 such a disk"
             );
             notes.push(Note::new(NoteId::WriteFailed, message));
         }
         if let Some(errors) = self.marked(Marker::InitFailed) {
             let message = format!(
-                "CUDA could not start in the program: cuInit failed with {errors}\n\
+                "the program could not initialize CUDA: cuInit failed with {errors}\n\
                  try: nvidia-smi, and check CUDA_VISIBLE_DEVICES; in Docker, add --gpus all"
             );
             notes.push(Note::new(NoteId::CudaInitFailed, message));

@@ -88,7 +88,7 @@ impl Machine {
         let is_closed = |names: &&[&str; 2]| !names.iter().any(|name| self.may_use(&self.path(name)));
         let names = PROFILER_NODES.iter().filter(|_| self.has_nvgpu()).find(is_closed)?;
         Some(match names.iter().find(|name| self.path(name).exists()) {
-            Some(name) => format!("{name} is closed to this user"),
+            Some(name) => format!("this user cannot open {name}"),
             None => format!("there is no {}", names.join(" or ")),
         })
     }
@@ -98,7 +98,8 @@ impl Machine {
         match (self.container().is_some(), self.is_root(), self.is_jetson()) {
             (false, false, _) => "kerntap --sudo COMMAND",
             (false, true, _) => {
-                "running outside any sandbox or user namespace; on a virtual GPU, having profiling enabled"
+                "running outside any sandbox or user namespace; on a virtual GPU, asking the administrator to \
+                 enable profiling"
             }
             (true, false, false) => "docker run --user root --cap-add SYS_ADMIN ...",
             (true, true, false) => "docker run --cap-add SYS_ADMIN ...",

@@ -144,7 +144,8 @@ fn unknown_records(count: u64, kinds: &BTreeSet<u16>) -> Note {
         listed.push("…".to_owned());
     }
     let message = format!(
-        "skipped {count} {} that this kerntap does not know ({} {})\ntry: the kerntap that recorded it, or a newer one",
+        "skipped {count} {} that this version of kerntap does not support ({} {})\n\
+         try: the kerntap that recorded it, or a newer one",
         if count == 1 { "record" } else { "records" },
         if kinds.len() == 1 { "kind" } else { "kinds" },
         listed.join(", "),
@@ -187,7 +188,7 @@ impl Scanner {
             Some(_) => scanner.consume(FILE_HEADER_LEN),
             None if frame_follows || start.starts_with(&FILE_MAGIC) => scanner.skip(header_len, "a damaged header"),
             None if start.is_empty() => return Err(ReadError::NotATrace { path, why: "it is empty" }),
-            None => return Err(ReadError::NotATrace { path, why: "it does not start with a trace's header" }),
+            None => return Err(ReadError::NotATrace { path, why: "it does not start with a trace header" }),
         }
         Ok(scanner)
     }
@@ -198,18 +199,18 @@ impl Scanner {
             let bytes = self.peek(FrameHeader::LEN)?;
             let why = match FrameHeader::parse(bytes) {
                 None if bytes.is_empty() => return Ok(None),
-                None if bytes.len() < FrameHeader::LEN => "a frame that is cut short",
+                None if bytes.len() < FrameHeader::LEN => "a truncated frame",
                 None => "a damaged frame",
                 Some(header) if header.stored_len.max(header.plain_len) as usize > MAX_FRAME => {
                     "a frame that claims an impossible size"
                 }
-                Some(_) if is_inflated => "frames that unpack to far more than any recording does",
+                Some(_) if is_inflated => "frames that decompress to far more data than a real recording has",
                 Some(header) => {
                     self.unpacked += u64::from(header.stored_len) + u64::from(header.plain_len);
                     let length = FrameHeader::LEN + header.stored_len as usize;
                     let stored = &self.peek(length)?[FrameHeader::LEN..];
                     if stored.len() < header.stored_len as usize {
-                        "a frame that is cut short"
+                        "a truncated frame"
                     } else if crc32fast::hash(stored) == header.checksum
                         && let Ok(contents) = zstd.decompress(stored, header.plain_len as usize)
                     {
@@ -230,7 +231,7 @@ impl Scanner {
     fn damage(&self) -> Option<Note> {
         let (position, why) = self.first_skip?;
         Some(damaged(format!(
-            "{:?} has {why} at byte {position}; {} bytes could not be read, and all the others were",
+            "{:?} has {why} at byte {position}; {} bytes were skipped, and the rest was read",
             self.path, self.skipped
         )))
     }

@@ -53,7 +53,7 @@ impl Trust {
             let is_owned = self.users.contains(&metadata.uid()) && self.users.contains(&entry.uid());
             match is_owned && (metadata.mode() & others == 0 || is_sticky) {
                 true => Ok(()),
-                false => Err(io::Error::other(format!("another user can change {step:?}"))),
+                false => Err(io::Error::other(format!("another user can modify {step:?}"))),
             }
         })
     }

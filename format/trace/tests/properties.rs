@@ -361,7 +361,9 @@ fn unknown_kinds_are_skipped_with_one_note() {
     let (frames, notes) = read(&by_hand(&contents, 12)).unwrap();
     assert_eq!(frames, [[Record::Dropped(42)]]);
     assert!(matches!(&notes[..], [note] if note.id == "unknown-records"), "{notes:?}");
-    assert!(notes[0].message.starts_with("skipped 3 records that this kerntap does not know (kinds 99, 200)"));
+    assert!(
+        notes[0].message.starts_with("skipped 3 records that this version of kerntap does not support (kinds 99, 200)")
+    );
 }
 
 #[test]
@@ -452,6 +454,6 @@ fn a_small_file_cannot_unpack_without_end() {
     for (contents, plain_len) in [(full_of_calls, 8), (a_count, 1 << 20)] {
         let (frames, notes) = read_repeated(contents, plain_len, 2000);
         assert!((200..400).contains(&frames), "{frames}");
-        assert!(notes[0].id == "damaged" && notes[0].message.contains("unpack to far more"), "{notes:?}");
+        assert!(notes[0].id == "damaged" && notes[0].message.contains("decompress to far more"), "{notes:?}");
     }
 }

@@ -62,8 +62,9 @@ impl Autograd {
                 confused: AtomicBool::new(false),
             })
         };
-        let message = "backward kernels have no layers or lines, as this PyTorch does not say which autograd node is running\n\
-                       try: PyTorch 2.0 or later, or an NVTX range around backward() to keep its kernels apart";
+        let message = "backward kernels have no layers or lines because this PyTorch version does not report which \
+            autograd node is running\n\
+            try: PyTorch 2.0 or later, or an NVTX range around backward() to separate its kernels";
         Some(functions().ok_or_else(|| Note::new(NoteId::UnknownPytorch, message)))
     }
 
@@ -129,7 +130,8 @@ impl Autograd {
     #[cold]
     fn give_up(&self, sink: &Sink) {
         if !self.confused.swap(true, Relaxed) {
-            let message = "backward kernels have no layers, as kerntap cannot read this PyTorch's autograd nodes";
+            let message = "backward kernels have no layers because kerntap cannot read the autograd nodes of this \
+                PyTorch version";
             sink.notify(Record::Note(Note::new(NoteId::UnknownPytorch, message)));
         }
     }

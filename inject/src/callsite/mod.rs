@@ -136,13 +136,16 @@ impl CallSites {
             Some(Ok(python)) => {
                 let python = self.python.get_or_init(|| python);
                 if !python.can_copy() {
-                    let message = "no layers, as process_vm_readv is not allowed here\n\
-                                   try: a seccomp profile that allows it; in Docker, --cap-add SYS_PTRACE";
+                    let message = "layers were not recorded because process_vm_readv is not allowed here\n\
+                         try: a seccomp profile that allows it; in Docker, --cap-add SYS_PTRACE";
                     sink.notify(Record::Note(Note::new(NoteId::UnknownPython, message)));
                 }
             }
             Some(Err(version)) => {
-                let message = format!("no lines or layers, as kerntap cannot read {version}\ntry: Python 3.6 to 3.15");
+                let message = format!(
+                    "lines and layers were not recorded because kerntap cannot read {version}\n\
+                     try: Python 3.6 to 3.15"
+                );
                 sink.notify(Record::Note(Note::new(NoteId::UnknownPython, message)));
             }
             None => {}

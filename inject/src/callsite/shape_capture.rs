@@ -58,7 +58,7 @@ impl ShapeCapture {
             && let Some(why) = failure
         {
             let message =
-                format!("no shapes were recorded, as {why}\ntry: a recent PyTorch 2; PyTorch 1.x is not supported");
+                format!("no shapes were recorded because {why}\ntry: a recent PyTorch 2; PyTorch 1.x is not supported");
             sink.notify(Record::Note(Note::new(NoteId::UnknownPytorch, message)));
         }
     }

@@ -169,7 +169,7 @@ impl Counters {
         let id = if why.is(NoteId::CuptiDenied) { NoteId::CountersDenied } else { NoteId::CountersUnsupported };
         self.note_once(
             recorder,
-            Note::new(id, format!("counters are missing, as they need CUPTI: see the note {}", why.id)),
+            Note::new(id, format!("counters are missing because they need CUPTI: see the note {}", why.id)),
         );
     }
 

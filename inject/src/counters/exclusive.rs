@@ -22,7 +22,8 @@ use crate::tracing::Tracer;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 /// For the measured kernel itself.
 const KERNEL_TIMEOUT: Duration = Duration::from_secs(120);
-const SKIPPED_WHILE_BUSY: &str = "some launches were not measured, as other work on the GPU did not end in time";
+const SKIPPED_WHILE_BUSY: &str =
+    "some launches were not measured because kerntap timed out waiting for other GPU work to finish";
 const MAX_FAILURES_IN_A_ROW: u32 = 3;
 /// With these, replay has refused before the kernel ran, for instance for want of room to save its memory.
 const REFUSALS: [CUresult; 3] =

@@ -41,7 +41,7 @@ pub struct Samplers {
 impl Samplers {
     /// CUPTI is called under this lock, so nobody waits for it without a timeout.
     fn running(&self, timeout: Duration) -> Result<MutexGuard<'_, Vec<Running>>, Failure> {
-        self.running.try_lock_for(timeout).ok_or(Failure::Other("a collection did not end"))
+        self.running.try_lock_for(timeout).ok_or(Failure::Other("timed out waiting for a counter collection to finish"))
     }
 
     #[inline]
@@ -127,7 +127,7 @@ impl Samplers {
             if let Sampler::Pc(PcSampler { has_lost_samples: true, .. })
             | Sampler::Pm(PmSampler { has_lost_samples: true, .. }) = sampler
             {
-                let message = "some samples of the counters were lost, as they came faster than they could be read";
+                let message = "some counter samples were lost because they arrived faster than they could be read";
                 recorder.sink.notify(Record::Note(Note::new(NoteId::CountersSkipped, message)));
             }
             match sampler {

@@ -35,7 +35,7 @@ impl PmSampler {
         let names: Vec<String> = METRICS.into_iter().filter(|name| chip.has(name)).map(Into::into).collect();
         let places = METRICS.map(|wanted| names.iter().position(|name| name == wanted));
         if places[..3] == [None; 3] {
-            return Err(Failure::Other("this GPU samples neither its tensor pipe nor its memory"));
+            return Err(Failure::Other("this GPU does not support sampling tensor-core or memory utilization"));
         }
         let sampling = PmSampling::start(cupti, device, Collection::new(&chip, names)?)?;
         Ok(Self { sampling, device, places, has_lost_samples: false })

@@ -19,7 +19,7 @@ pub type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub type Complete = unsafe extern "C" fn(Handle, u32, *mut u8, usize, usize);
 type GraphNodeId = unsafe extern "C" fn(Handle, *mut u64) -> u32;
 
-const DENIED: &str = "this user may not use CUPTI";
+const DENIED: &str = "this user lacks permission to use CUPTI";
 
 #[derive(Clone, Copy)]
 pub struct Subscriber(usize);
@@ -234,8 +234,8 @@ impl Cupti {
         {
             (
                 NoteId::CuptiTaken,
-                "another profiler holds CUPTI",
-                "running without it, or kerntap --mode sample COMMAND".into(),
+                "another profiler is using CUPTI",
+                "running without the other profiler, or kerntap --mode sample COMMAND".into(),
             )
         } else if is(&[
             Code::CUPTI_ERROR_INSUFFICIENT_PRIVILEGES,

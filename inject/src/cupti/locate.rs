@@ -27,8 +27,8 @@ const OLD_SONAMES: [&str; 10] = ["11.8", "11.7", "11.6", "11.5", "11.4", "11.3",
 pub fn load(choice: Option<&OsStr>, driver_version: Option<u32>) -> Result<Cupti, Note> {
     let variable = variables::CUPTI;
     let (why, remedy) = match choice {
-        Some(none) if none == "none" => (format!("{variable} is none"), format!("unset {variable}")),
-        Some(path) => match try_loading(path.as_ref(), &format!("{variable} names it")) {
+        Some(none) if none == "none" => (format!("{variable} is set to none"), format!("unset {variable}")),
+        Some(path) => match try_loading(path.as_ref(), &format!("{variable} points to it")) {
             Ok(cupti) => return Ok(cupti),
             Err(error) => (format!("{variable} cannot be loaded: {error}"), format!("unset {variable}")),
         },
@@ -114,9 +114,9 @@ fn search(driver: Option<u32>) -> Result<Cupti, String> {
         }
         let why = match &chosen {
             _ if !fits(&path) => format!("it is newer than the driver's CUDA {newest}"),
-            Some((first, _)) if *first == place => format!("one {place} is as new or newer"),
-            Some((first, _)) => format!("one {first} comes before one {place}"),
-            None => match try_loading(&path, &format!("it is the newest {place} that fits the driver")) {
+            Some((first, _)) if *first == place => format!("the one {place} is at least as new"),
+            Some((first, _)) => format!("one {first} is preferred to one {place}"),
+            None => match try_loading(&path, &format!("it is the newest one {place} that the driver supports")) {
                 Ok(cupti) if !doctor::is_listening() => return Ok(cupti),
                 Ok(cupti) => {
                     let by_name = doctor::loaded_path(&path.to_string_lossy());
@@ -128,7 +128,7 @@ fn search(driver: Option<u32>) -> Result<Cupti, String> {
             },
         };
         if path.is_absolute() {
-            refusal.get_or_insert_with(|| format!("{path:?} does not fit: {why}"));
+            refusal.get_or_insert_with(|| format!("{path:?} is not compatible: {why}"));
             doctor::tell(|| Finding::PassedOverCupti { path: path.display().to_string(), why });
         }
     }

@@ -15,9 +15,10 @@ use crate::recorder::guard;
 use crate::session::{Session, Window};
 use crate::start;
 
-const LATE_START: &str = "attached to a running process, so there are no NVTX ranges; kernels of graphs that were \
-    captured earlier go to the line that replays them; and tensor cores in code that was loaded earlier are judged by \
-    name alone\ntry: kerntap COMMAND, to see it all";
+const LATE_START: &str = "kerntap attached to a running process, so NVTX ranges are missing, kernels of graphs \
+    captured earlier are attributed to the line that replays them, and tensor-core use in code loaded earlier is \
+    inferred from kernel names\n\
+    try: kerntap COMMAND, to record the program from its start";
 
 static ATTACHING: AtomicBool = AtomicBool::new(false);
 
@@ -30,20 +31,25 @@ extern "C" fn kerntap_attach(mailbox: &'static Mailbox) {
     }
     let writer = MailboxWriter::new(mailbox);
     if mailbox.protocol.load(Acquire) != Mailbox::PROTOCOL {
-        let message = concat!("it holds the library of kerntap ", env!("CARGO_PKG_VERSION"), "\ntry: that version");
+        let message = concat!(
+            "it has already loaded the library of kerntap ",
+            env!("CARGO_PKG_VERSION"),
+            "\ntry: attaching with that version"
+        );
         return writer.announce(Stage::Refused, message);
     }
     if ATTACHING.swap(true, AcqRel) {
         return writer.announce(Stage::Refused, BUSY);
     }
-    let outcome = guard::enter(|_| attach(mailbox)).unwrap_or(Err((Stage::Refused, "a fault in kerntap".to_owned())));
+    let outcome =
+        guard::enter(|_| attach(mailbox)).unwrap_or(Err((Stage::Refused, "an internal error in kerntap".to_owned())));
     ATTACHING.store(false, Release);
     if let Err((stage, message)) = outcome {
         writer.announce(stage, &message);
     }
 }
 
-const BUSY: &str = "another kerntap is recording it\ntry: again when that one has finished";
+const BUSY: &str = "another kerntap is recording it\ntry: attaching again after that recording has finished";
 
 fn attach(mailbox: &'static Mailbox) -> Result<(), (Stage, String)> {
     if Session::current().is_some_and(|session| !session.checkpoints.have_ended()) {

@@ -97,7 +97,7 @@ unsafe fn exec_with<const PROGRAM: usize, const ENVIRONMENT: usize>(arguments: A
 
 unsafe fn exec_descriptor(arguments: Arguments) {
     // SAFETY: the third argument is the environment.
-    unsafe { exec(c"a program given by descriptor".as_ptr() as usize, arguments.get(2)) }
+    unsafe { exec(c"a program started from a file descriptor".as_ptr() as usize, arguments.get(2)) }
 }
 
 unsafe fn exec_listed(arguments: Arguments) {

@@ -80,7 +80,9 @@ fn mark(folder: &Folder, name: &[u8]) {
         let failed = unsafe { libc::symlink(text.as_ptr().cast(), path.as_ptr().cast()) } != 0;
         // After a change of user, there is only standard error to say it on.
         if failed && std::io::Error::last_os_error().raw_os_error() == Some(libc::EACCES) {
-            let rest = b" is not recorded, as it starts as another user without kerntap's variables\n  try: kerntap in front of the command that changes the user\n";
+            let rest =
+                b" is not recorded because it starts as another user without kerntap's environment variables\n  try: \
+                 putting kerntap in front of the command that changes the user\n";
             for text in [&b"kerntap: "[..], name, rest] {
                 // SAFETY: the text has that length.
                 unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };

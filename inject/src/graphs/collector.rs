@@ -274,7 +274,7 @@ impl Graphs {
         let is_recorded = Self::are_wanted(recorder) && recorder.sink.status.is_recording();
         if is_recorded && !self.has_noted_unknown.load(Relaxed) && !self.has_noted_unknown.swap(true, Relaxed) {
             let message = format!(
-                "some graphs were timed whole, because they were instantiated before sampling began, or while \
+                "some graphs were timed as a whole because they were instantiated before sampling began, or while \
                  {MAX_EXECUTABLES} others existed"
             );
             recorder.sink.notify(Record::Note(Note::new(NoteId::GraphsWhole, message)));

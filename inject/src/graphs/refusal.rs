@@ -47,25 +47,27 @@ impl Refusal {
             Self::UnknownNode => "it has a node of an unknown type",
             Self::UnknownEdge => "it has an edge that is neither ordinary nor programmatic",
             Self::Collective => "it has a communication kernel, which other GPUs wait for",
-            Self::ControlledByDevice => "kernels may launch or update it",
+            Self::ControlledByDevice => "kernels may launch or update it from the device",
             Self::SeveralContexts => "it is used in more than one context",
-            Self::TooLarge => "it does not fit kerntap's limits on graph nodes",
-            Self::NoMemory => "the GPU had too little free memory for a clone",
-            Self::NoTimestampKernel => "the driver did not load kerntap's timestamp kernel, which is PTX",
-            Self::CallFailed => "the driver refused a call that cloning it needs",
+            Self::TooLarge => "it exceeds kerntap's limits on graph nodes",
+            Self::NoMemory => "the GPU had too little free memory for the clone that kerntap uses to time its kernels",
+            Self::NoTimestampKernel => "the driver could not load the PTX of kerntap's timestamp kernel",
+            Self::CallFailed => "a driver call failed while kerntap was cloning it",
             Self::UnfollowedUpdate(call) => match call {
-                UpdateCall::Whole => "a clone cannot follow its update by cuGraphExecUpdate",
-                UpdateCall::Kernel => "a clone cannot follow its update by cuGraphExecKernelNodeSetParams",
-                UpdateCall::Copy => "a clone cannot follow its update by cuGraphExecMemcpyNodeSetParams",
-                UpdateCall::Memset => "a clone cannot follow its update by cuGraphExecMemsetNodeSetParams",
-                UpdateCall::AnyNode => "a clone cannot follow its update by cuGraphExecNodeSetParams",
-                UpdateCall::ChildGraph => "a clone cannot follow its update by cuGraphExecChildGraphNodeSetParams",
-                UpdateCall::Enabled => "a clone cannot follow its update by cuGraphNodeSetEnabled",
+                UpdateCall::Whole => "kerntap's clone of it cannot mirror an update by cuGraphExecUpdate",
+                UpdateCall::Kernel => "kerntap's clone of it cannot mirror an update by cuGraphExecKernelNodeSetParams",
+                UpdateCall::Copy => "kerntap's clone of it cannot mirror an update by cuGraphExecMemcpyNodeSetParams",
+                UpdateCall::Memset => "kerntap's clone of it cannot mirror an update by cuGraphExecMemsetNodeSetParams",
+                UpdateCall::AnyNode => "kerntap's clone of it cannot mirror an update by cuGraphExecNodeSetParams",
+                UpdateCall::ChildGraph => {
+                    "kerntap's clone of it cannot mirror an update by cuGraphExecChildGraphNodeSetParams"
+                }
+                UpdateCall::Enabled => "kerntap's clone of it cannot mirror an update by cuGraphNodeSetEnabled",
             },
             Self::FailedUpdate => "an update of it failed",
-            Self::OverBudget => "the program builds or updates graphs too often to follow them all",
-            Self::ConcurrentUse => "another thread held it up for seconds",
-            Self::OtherProfiler => "the program runs a profiler of its own, which would see the clone",
+            Self::OverBudget => "the program builds or updates graphs too often for kerntap to track them all",
+            Self::ConcurrentUse => "another thread blocked it for several seconds",
+            Self::OtherProfiler => "the program runs its own profiler, which would see kerntap's clone of the graph",
         }
     }
 }

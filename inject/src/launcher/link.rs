@@ -106,7 +106,7 @@ impl Write for &MailboxWriter {
         let offered = mailbox.offered.fetch_add(1, SeqCst) + 1;
         while mailbox.taken.load(SeqCst) != offered {
             if self.is_abandoned() {
-                return Err(io::Error::other("kerntap did not answer for three seconds"));
+                return Err(io::Error::other("kerntap did not respond for three seconds"));
             }
             std::thread::sleep(POLL);
         }

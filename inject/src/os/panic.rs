@@ -27,6 +27,6 @@ pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
 fn report(panic: &(dyn std::any::Any + Send)) {
     let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
     if let Some(handler) = HANDLER.get() {
-        handler(text.unwrap_or("an unknown fault"));
+        handler(text.unwrap_or("an unknown error"));
     }
 }

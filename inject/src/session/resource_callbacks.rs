@@ -22,7 +22,7 @@ pub unsafe fn on_callback(session: &'static Session, api: Api, data: *const c_vo
     {
         // SAFETY: `CUpti_StateData` starts with the result code.
         let code = unsafe { *data.cast::<u32>() };
-        os::shielded(|| session.leave_cupti(Departure::FatalError(tracer.cupti.explain("its start", code))));
+        os::shielded(|| session.leave_cupti(Departure::FatalError(tracer.cupti.explain("its initialization", code))));
     }
     if api == api::CONTEXT_ENDS
         && let Some(counters) = &session.counters

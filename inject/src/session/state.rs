@@ -292,7 +292,8 @@ impl Session {
         let Some(session) = Self::current() else { return };
         session.stop();
         if !session.has_failed.swap(true, AcqRel) {
-            let message = format!("recording stopped after a fault in kerntap, and the program ran on: {fault}");
+            let message =
+                format!("recording stopped after an internal error in kerntap, and the program kept running: {fault}");
             session.sink().notify(Record::Note(Note::new(NoteId::RecorderFailed, message)));
             session.checkpoints.request_last();
         }
@@ -357,8 +358,8 @@ impl Session {
         tracer.switch_off();
         tracer.unsubscribe();
         let message = format!(
-            "CUPTI is switched off but stays in the program, as {obstacle}: a step that is bound by its launches \
-             stays about 10% slower until the program ends, and graphs may stay as slow as while they were traced"
+            "CUPTI is disabled but stays loaded in the program because {obstacle}. A launch-bound step stays about \
+             10% slower until the program exits, and graphs may stay as slow as they were while traced"
         );
         sink.notify(Record::Note(Note::new(NoteId::CuptiRemains, message)));
     }
@@ -367,7 +368,7 @@ impl Session {
     fn fall_back(&self, why: Note) {
         let may_sample = self.sink().config.settings.mode != ModeChoice::Trace;
         let outcome = if may_sample { "sampled instead of traced" } else { "not traced" };
-        let note = Note::new(&why.id, format!("{outcome}, as {}", why.message));
+        let note = Note::new(&why.id, format!("{outcome} because {}", why.message));
         let is_first = self.why_not_traced.set(why).is_ok();
         self.apply(Transition::LeaveCupti);
         if is_first {
@@ -383,7 +384,7 @@ impl Session {
 }
 
 fn yielded() -> Note {
-    Note::new(NoteId::CuptiYielded, "the program started a profiler of its own, and CUPTI serves only one")
+    Note::new(NoteId::CuptiYielded, "the program started its own profiler, and CUPTI supports only one at a time")
 }
 
 #[cfg(test)]

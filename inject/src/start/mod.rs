@@ -96,7 +96,7 @@ pub fn run_threads(session: &'static Session) {
         session.stop_collectors();
         session.checkpoints.give_up();
         output::FlushResponder::new(session).withdraw();
-        session.sink().config.link.report_write_failure(&format!("no thread could be started: {error}"));
+        session.sink().config.link.report_write_failure(&format!("kerntap could not start a thread: {error}"));
     } else if session.sink().config.link.folder().is_some() {
         // The program may clear its output folder next, which fails if a file appears there meanwhile.
         session.checkpoints.file_created.wait_for(1, os::later(os::now(), FILE_TIMEOUT));
@@ -126,8 +126,8 @@ fn may_write(folder: &Folder) -> bool {
     if !allowed {
         let error = io::Error::last_os_error();
         let message = format!(
-            "kerntap: process {} is not recorded, as it cannot write in {path:?}: {error}\n  \
-             try: running kerntap as the user that this process runs as\n",
+            "kerntap: process {} is not recorded because it cannot write to {path:?}: {error}\n  try: running \
+             kerntap as the user that this process runs as\n",
             std::process::id()
         );
         let _ = io::stderr().write_all(message.as_bytes());
@@ -137,12 +137,13 @@ fn may_write(folder: &Folder) -> bool {
 
 fn note_clashes(session: &Session) {
     for (variable, id, loss) in [
-        (variables::CUDA_INJECTION, NoteId::InjectionClash, "that tool started first, and may have taken CUPTI"),
+        (variables::CUDA_INJECTION, NoteId::InjectionClash, "that tool started first, and may be using CUPTI"),
         (variables::NVTX_INJECTION, NoteId::NvtxClash, "NVTX ranges go to that tool, and are not recorded"),
     ] {
         let other = std::env::var_os(variable).unwrap_or_default();
         if !other.is_empty() && !other.as_bytes().ends_with(variables::LIBRARY.as_bytes()) {
-            let message = format!("{variable} names {other:?}: {loss}\ntry: env -u {variable} kerntap COMMAND");
+            let message =
+                format!("{variable} is already set to {other:?}: {loss}\ntry: env -u {variable} kerntap COMMAND");
             session.sink().notify(Record::Note(Note::new(id, message)));
         }
     }

@@ -32,13 +32,13 @@ impl Tracer {
     /// Why CUPTI must not be finalized in this process, if that is known without trying.
     pub fn obstacle_to_finalizing(&self, sink: &Sink) -> Option<&'static str> {
         if graphs::were_ever_whole() {
-            Some("graphs were traced whole")
+            Some("graphs were traced as a whole")
         } else if sink.config.settings.counters.is_some() {
             Some("counters were used")
         } else if self.cupti.version < FINALIZES_SINCE {
-            Some("removing one from before CUDA 12.5 can crash")
+            Some("finalizing a CUPTI older than CUDA 12.5 can crash")
         } else if EVER_DISABLED.load(Acquire) {
-            Some("it had been switched off before")
+            Some("it had already been disabled once")
         } else {
             None
         }
@@ -55,7 +55,7 @@ impl Tracer {
             match (is_delivered, finalization.may_be_capturing()) {
                 (true, false) => break,
                 _ if os::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
-                (false, _) => return Err("work on the GPU did not end"),
+                (false, _) => return Err("the GPU's work did not finish in time"),
                 (_, true) => return Err("a graph was being captured"),
             }
         }
@@ -101,8 +101,9 @@ impl Tracer {
             && self.pool.delivered_bytes() > SAFE_BYTES
             && driver.version().is_some_and(|version| version >= 13000)
         {
-            let message = "several threads replay graphs, and with a CUPTI that is older than the driver that can \
-                           crash a long run\ntry: KERNTAP_CUPTI=PATH, with the libcupti of the driver's CUDA version";
+            let message = "several threads replay graphs, which can crash a long run when CUPTI is older than the \
+                driver\n\
+                try: KERNTAP_CUPTI=PATH, with the libcupti of the driver's CUDA version";
             return Some(Note::new(NoteId::CuptiOutdated, message));
         }
         None

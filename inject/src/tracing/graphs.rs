@@ -55,7 +55,8 @@ impl GraphReplays {
             self.armed.store(true, SeqCst);
             self.samples.store(choice == Graphs::Sample, Release);
         } else {
-            let message = "graphs were traced by node, as this CUPTI cannot time them whole\ntry: CUDA 11.7 or later";
+            let message = "graphs were traced node by node because this CUPTI cannot time them as a whole\n\
+                 try: CUDA 11.7 or later";
             sink.notify(Record::Note(Note::new(NoteId::GraphsByNode, message)));
         }
     }
@@ -78,8 +79,9 @@ impl GraphReplays {
         if whole.is_none() && self.armed.swap(false, SeqCst) {
             self.samples.store(false, Release);
             cupti.disable_activity(WHOLE);
-            let message = "later graphs were traced by node, as one was instantiated while another's launch was blocked\n\
-                           try: --graphs whole";
+            let message = "later graphs were traced node by node because one was instantiated while the launch of \
+                another was blocked\n\
+                try: --graphs whole";
             sink.notify(Record::Note(Note::new(NoteId::GraphsByNode, message)));
         }
         whole

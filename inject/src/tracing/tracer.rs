@@ -73,7 +73,7 @@ impl Tracer {
     pub fn enable_callbacks(&self, sink: &Sink, request: Request, complete: Complete) -> Result<(), Note> {
         let cupti = &self.cupti;
         if self.apis.is_empty() {
-            let message = format!("cuptiGetCallbackName knows no CUDA call in {:?}", cupti.path);
+            let message = format!("cuptiGetCallbackName recognizes no CUDA call in {:?}", cupti.path);
             return Err(Note::new(NoteId::CuptiFailed, message));
         }
         cupti.register_buffers(request, complete)?;
@@ -214,7 +214,7 @@ impl Tracer {
         if let Err(note) = result
             && !self.has_reported_failure.swap(true, Relaxed)
         {
-            sink.notify(Record::Note(Note::new(&note.id, format!("GPU times are missing, as {}", note.message))));
+            sink.notify(Record::Note(Note::new(&note.id, format!("GPU times are missing because {}", note.message))));
         }
     }
 }

@@ -9,19 +9,20 @@ use kerntap_trace::{CounterKind, CounterRequest, Scope, WantedMetric};
 const EXACT_REPEAT: u32 = 3;
 
 #[derive(clap::Args, Default)]
-#[command(next_help_heading = "Hardware counters (one kind in a run)")]
+#[command(next_help_heading = "Hardware counters (one kind per run)")]
 pub struct Counters {
-    /// Why each kernel's warps wait. With =exact, a few launches of each layer are run alone
+    /// Sample why each kernel's warps stall. With =exact, a few launches of each layer are run in isolation
     #[arg(long, group = "counters", value_enum, value_name = "exact", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "continuous", hide_possible_values = true)]
     stalls: Option<Stalls>,
-    /// How busy the tensor cores and the memory are, over time
+    /// Sample the utilization of the tensor cores and of GPU memory bandwidth over time
     #[arg(long, group = "counters")]
     utilization: bool,
-    /// Counters by PerfWorks name, nvprof name or set, with commas. kerntap doctor --list-metrics lists them
+    /// Measure these counters: a comma-separated list of PerfWorks names, nvprof names or sets. See kerntap doctor
+    /// --list-metrics
     #[arg(long, group = "counters", value_name = "LIST", value_parser = kerntap_analysis::metrics::wanted)]
     metrics: Option<Metrics>,
-    /// How often each kernel, shape and layer is measured [default: 1, and 3 for --stalls=exact]
+    /// How many times to measure each combination of kernel, shape and layer [default: 1, or 3 for --stalls=exact]
     #[arg(long, value_name = "N")]
     metrics_repeat: Option<NonZeroU32>,
     /// In place of `metrics` and the filters.
@@ -55,7 +56,7 @@ impl Counters {
     pub fn conflict(&self) -> Option<&'static str> {
         let chooses_launches = self.kind().is_some_and(CounterKind::chooses_launches);
         (self.metrics_repeat.is_some() && !chooses_launches)
-            .then_some("--metrics-repeat goes with --metrics or --stalls=exact")
+            .then_some("--metrics-repeat requires --metrics or --stalls=exact")
     }
 
     pub fn request(&self, filter: &Filter) -> Option<CounterRequest> {

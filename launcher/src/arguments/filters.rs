@@ -5,39 +5,39 @@ use kerntap_analysis::{Filter, LayerGlob, SourceLine, StepFilter};
 use regex::Regex;
 
 #[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Filters (they narrow what is shown and what counters measure, not what is recorded)")]
+#[command(next_help_heading = "Filters (they limit what is shown and what counters measure, not what is recorded)")]
 pub struct Filters {
-    /// Kernels whose full demangled name has a match
+    /// Only kernels whose full demangled name matches this regular expression
     #[arg(long, value_name = "REGEX")]
     kernels: Option<Regex>,
-    /// A layer and all under it, by its path: encoder.layers.*.linear1
+    /// Only this layer and its children, by path, such as encoder.layers.*.linear1
     #[arg(long, value_name = "GLOB")]
     layer: Option<LayerGlob>,
-    /// Steps from A up to but not including B, counted from 0; or the steady ones
+    /// Only steps A up to but not including B, counted from 0, or only the steady steps
     #[arg(long, value_name = "A:B|steady", value_parser = steps)]
     steps: Option<StepFilter>,
-    /// The steps of one kind, such as training, validation, prefill or decode
+    /// Only steps of this kind, such as training, validation, prefill or decode
     #[arg(long, value_name = "NAME")]
     step_kind: Option<String>,
-    /// Take the loop that passes this line of Python as the steps
+    /// Use the loop that runs this line of Python as the steps
     #[arg(long, group = "loop", value_name = "FILE:LINE")]
     step_at: Option<SourceLine>,
-    /// Take the loop that launches a kernel whose name has a match as the steps
+    /// Use the loop that launches a kernel matching this regular expression as the steps
     #[arg(long, group = "loop", value_name = "REGEX")]
     step_kernel: Option<Regex>,
-    /// Take the NVTX ranges of this name as the steps
+    /// Use the NVTX ranges with this name as the steps
     #[arg(long, group = "loop", value_name = "NAME")]
     step_range: Option<String>,
-    /// Look for no steps, and report on the whole run
+    /// Do not look for steps, and report on the whole run
     #[arg(long, group = "loop", conflicts_with_all = ["steps", "step_kind"])]
     no_steps: bool,
-    /// The process with this rank
+    /// Only the process with this rank
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
-    /// The process with this pid
+    /// Only the process with this pid
     #[arg(long, value_name = "N")]
     pid: Option<u32>,
-    /// The GPU with this number in its process
+    /// Only the GPU with this device index in its process
     #[arg(long, value_name = "N")]
     device: Option<u32>,
 }
@@ -56,6 +56,6 @@ fn steps(text: &str) -> Result<StepFilter, &'static str> {
     match numbers {
         Some(numbers) if !numbers.is_empty() => Ok(StepFilter::Numbers(numbers)),
         _ if text == "steady" => Ok(StepFilter::Steady),
-        _ => Err("expected steady, or A:B with A below B, such as 10:20"),
+        _ => Err("expected steady, or A:B with A less than B, such as 10:20"),
     }
 }

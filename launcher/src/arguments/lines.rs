@@ -3,10 +3,11 @@
 use clap::{Args, ValueEnum};
 use kerntap_analysis::Lines;
 
-/// It goes with the filters, but takes effect while a trace is read.
+// It goes with the filters, but takes effect while a trace is read.
+// This is not a doc comment, because clap would show that as the description of each subcommand.
 #[derive(Args, Clone, Copy, Default)]
 pub struct LineOption {
-    /// Show lines of your own code (user), or lines inside libraries too (inner)
+    /// Show only lines of your own code (user), or also lines inside libraries (inner)
     #[arg(long, value_name = "user|inner", default_value = "user", hide_possible_values = true)]
     lines: Choice,
 }

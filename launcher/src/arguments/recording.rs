@@ -13,10 +13,11 @@ const STUCK_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Args, Default)]
 pub struct Output {
-    /// Where to write the trace. %p is kerntap's pid, %h the host, %q{VAR} a variable and %% a percent sign
+    /// Where to write the trace. %p expands to kerntap's pid, %h to the host name, %q{VAR} to an environment variable
+    /// and %% to a percent sign
     #[arg(short = 'o', long = "output", value_name = "FILE")]
     pub pattern: Option<OsString>,
-    /// Replace FILE if it exists
+    /// Overwrite FILE if it exists
     #[arg(short, long)]
     pub force: bool,
 }
@@ -25,10 +26,10 @@ pub struct Output {
 pub struct Recording {
     #[command(flatten)]
     pub output: Output,
-    /// Print no summary
+    /// Do not print the summary
     #[arg(short, long)]
     pub quiet: bool,
-    /// Record as root, and keep your virtualenv, variables and descriptors. The trace is yours
+    /// Record as root, keeping your virtualenv, environment variables and file descriptors. You own the trace file
     #[arg(long)]
     pub sudo: bool,
     /// The socket of the kerntap that started this one through sudo
@@ -36,51 +37,52 @@ pub struct Recording {
     pub asked_by: Option<String>,
     /// How GPU time is measured
     #[arg(long, default_value = "auto", value_parser = choice(&[
-        ("auto", "Trace if CUPTI can be had, and else sample", ModeChoice::Auto),
-        ("trace", "Every kernel and copy, with CUPTI", ModeChoice::Trace),
-        ("sample", "Count every launch and time a few; needs no CUPTI and no root", ModeChoice::Sample),
+        ("auto", "Trace if CUPTI is available, and sample otherwise", ModeChoice::Auto),
+        ("trace", "Time every kernel and copy with CUPTI", ModeChoice::Trace),
+        ("sample", "Count every launch and copy, and time a few; needs no CUPTI or root", ModeChoice::Sample),
     ]))]
     pub mode: ModeChoice,
-    /// How the replays of a CUDA graph are seen
+    /// How CUDA graph replays are recorded
     #[arg(long, default_value = "nodes", value_parser = choice(&[
-        ("nodes", "Every kernel of every replay; with --mode sample, the same as `sample`", Graphs::Nodes),
-        ("sample", "The kernels of a few replays, and the rest timed whole", Graphs::Sample),
-        ("whole", "Each replay as one item, at the lowest cost", Graphs::Whole),
+        ("nodes", "Time every kernel of every replay; with --mode sample, this is the same as `sample`", Graphs::Nodes),
+        ("sample", "Time the kernels of a few replays, and time the other replays as a whole", Graphs::Sample),
+        ("whole", "Time each replay as one item, which has the lowest overhead", Graphs::Whole),
     ]))]
     pub graphs: Graphs,
-    /// The CUDA calls to record
+    /// Which CUDA API calls to record when tracing
     #[arg(long, default_value = "key", value_parser = choice(&[
-        ("key", "Launches, copies, synchronization, allocation and loading", ApiLevel::Key),
-        ("all", "Every one, at a higher cost", ApiLevel::All),
-        ("none", "Only the driver's launches, which tie kernels to threads", ApiLevel::None),
+        ("key", "Launches, copies, synchronizations, allocations and module loads", ApiLevel::Key),
+        ("all", "Every call, with more overhead", ApiLevel::All),
+        ("none", "Only the driver's launch calls, which are needed to match kernels to threads", ApiLevel::None),
     ]))]
     pub api: ApiLevel,
     /// Start recording this long after the first use of CUDA, or after attaching
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     delay: Option<Duration>,
-    /// Stop recording and report after this long. The program runs on
+    /// Stop recording and print the report after this long. The program keeps running
     #[arg(long, value_name = "SECONDS", value_parser = positive_seconds, allow_negative_numbers = true)]
     pub duration: Option<Duration>,
     /// When recording starts
     #[arg(long = "profile-from-start", value_name = "on|off", default_value = "on", action = clap::ArgAction::Set)]
     #[arg(value_parser = choice(&[
-        ("on", "With the first use of CUDA", false),
-        ("off", "Only between cudaProfilerStart and cudaProfilerStop", true),
+        ("on", "Record from the first use of CUDA", false),
+        ("off", "Record only between cudaProfilerStart and cudaProfilerStop", true),
     ]))]
     pub wait_for_start: bool,
-    /// Read no stacks: leave out lines, native ones too, and nn.Module layers
+    /// Do not collect stacks. The trace then has no source lines, Python or native, and no nn.Module layers
     #[arg(long)]
     no_python: bool,
-    /// Do not record allocations of GPU memory
+    /// Do not record GPU memory allocations
     #[arg(long)]
     no_memory: bool,
-    /// Put a progress marker after every launch, to name the one kernel that faults or hangs. Slows the step
+    /// Add a progress marker after every launch, to identify the exact kernel that faults or hangs. This slows the step
+    /// down
     #[arg(long)]
     pinpoint: bool,
-    /// Report a stream that has had work and made no progress for this long [default: 120]
+    /// Report a stream as stuck when it has pending work but makes no progress for this long [default: 120]
     #[arg(long, value_name = "SECONDS", value_parser = timeout, allow_negative_numbers = true)]
     stuck_after: Option<Duration>,
-    /// Learn the shapes of PyTorch's ops over the first steps, for the ops view
+    /// Record the input shapes of PyTorch ops during the first steps, for the ops view
     #[arg(long, conflicts_with = "no_python")]
     shapes: bool,
     #[command(flatten)]
@@ -117,13 +119,14 @@ impl Recording {
     pub fn conflict(&self) -> Option<&'static str> {
         match self.mode {
             _ if self.wait_for_start && self.delay.is_some() => {
-                Some("--delay and --profile-from-start off each say when recording starts: give only one")
+                Some("--delay and --profile-from-start off both set when recording starts: use only one of them")
             }
-            ModeChoice::Sample if self.api != ApiLevel::Key => {
-                Some("--api is for traces: --mode sample sees only launches")
-            }
+            ModeChoice::Sample if self.api != ApiLevel::Key => Some(
+                "--api applies only to tracing: --mode sample always records launches, copies, \
+                     synchronizations, allocations and module loads",
+            ),
             ModeChoice::Sample if self.counters.kind().is_some() => {
-                Some("counters need CUPTI, which --mode sample does without: give only one")
+                Some("hardware counters need CUPTI, which --mode sample does not use: remove one of the two options")
             }
             _ => self.counters.conflict(),
         }

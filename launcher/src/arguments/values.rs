@@ -12,9 +12,9 @@ pub fn choice<T: Copy + Send + Sync>(values: &'static [(&str, &str, T)]) -> impl
 
 pub fn format() -> impl TypedValueParser<Value = Format> {
     choice(&[
-        ("text", "For a terminal", Format::Text),
-        ("csv", "Every row, with the health line on standard error", Format::Csv),
-        ("json", "Every row, with health and totals", Format::Json),
+        ("text", "Formatted for a terminal", Format::Text),
+        ("csv", "Every row; the health line goes to standard error", Format::Csv),
+        ("json", "Every row, plus the recording's health and totals", Format::Json),
     ])
 }
 
@@ -24,7 +24,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
-    Some(seconds(text)?).filter(|duration| !duration.is_zero()).ok_or("nothing can be recorded in no time")
+    Some(seconds(text)?).filter(|duration| !duration.is_zero()).ok_or("the duration must be more than 0 seconds")
 }
 
 pub fn timeout(text: &str) -> Result<Duration, &'static str> {

@@ -13,14 +13,22 @@ use crate::host::invocation;
 pub const RUN_FAILED: u8 = 125;
 pub const OTHER_FAILED: u8 = 2;
 
-/// A CUDA profiler. Put it in front of a command: kerntap python train.py
+const EXAMPLES: &str = "\
+Examples:
+  kerntap python train.py                  Profile a program, print a summary and save a trace
+  kerntap report TRACE.ktap --view layers  Show the GPU time of each layer in that trace
+  kerntap doctor                           Check the driver, CUPTI and permissions
+
+Run kerntap run --help to see the recording options.";
+
+/// A CUDA profiler. Put it in front of a command to see why the program is slow and what to change
 #[derive(Parser)]
 #[command(
     name = "kerntap",
     version,
     override_usage = "kerntap [run] [OPTIONS] [--] COMMAND [ARGS]...\n       kerntap <SUBCOMMAND>"
 )]
-#[command(subcommand_help_heading = "Subcommands", after_help = "kerntap run --help lists the options for recording.")]
+#[command(subcommand_help_heading = "Subcommands", after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -30,25 +38,25 @@ pub struct Arguments {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Record a program and all its children, and print a summary (the default)
+    /// Run a program, record it and all its children, and print a summary (the default)
     Run(run::Arguments),
     /// Record a process that is already running, and its children that use the GPU
     Attach(attach::Arguments),
-    /// Watch a recording in progress or a running process: step time, GPU busy, memory, layers and kernels
+    /// Show step time, GPU busy time, memory, layers and kernels live, for a running process or a recording in progress
     Top(top::Arguments),
-    /// Print a view of a trace
+    /// Print the summary or another view of a recorded trace
     Report(report::Arguments),
-    /// Write a trace as a web page, or in another tool's format
+    /// Export a trace as an HTML page, or in another tool's format
     Export(export::Arguments),
-    /// Compare two traces, for each step, and tell a change from noise
+    /// Compare two traces per step, and show which changes are larger than the noise
     Diff(diff::Arguments),
-    /// Take nvprof's options and print its layouts. A link to kerntap that is named nvprof does the same
+    /// Profile with nvprof's options and output formats. A link to kerntap named nvprof does the same
     Nvprof(nvprof::Arguments),
-    /// Say what works on this machine, and how to mend the rest
+    /// Check what works on this machine, and show how to fix what does not
     Doctor(doctor::Arguments),
     /// Profile a small built-in workload, or show a recording of it if there is no GPU
     Demo(Output),
-    /// Print the completions for a shell
+    /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page
     Manpage,

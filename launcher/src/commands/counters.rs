@@ -16,9 +16,14 @@ pub fn check(settings: &Settings, is_local: bool) -> Result<()> {
     let Some(request) = &settings.counters else { return Ok(()) };
     ensure!(
         !(settings.shapes && request.kind.chooses_launches()),
-        "--shapes cannot go with --metrics or --stalls=exact, which hold up the steps that it learns from\ntry: two runs"
+        "--shapes cannot be combined with --metrics or --stalls=exact, which delay the steps whose shapes it \
+         records\n\
+         try: a separate run for each"
     );
-    ensure!(request.scopes.len() <= MAX_SCOPES, "metrics can have at most {MAX_SCOPES} scopes\ntry: several runs");
+    ensure!(
+        request.scopes.len() <= MAX_SCOPES,
+        "metrics can have at most {MAX_SCOPES} scopes\ntry: splitting them over several runs"
+    );
     let is_perfworks = |name: &str| name.contains("__");
     let has_perfworks = request.scopes.iter().flat_map(|scope| &scope.metrics).any(|metric| is_perfworks(&metric.name));
     // If the GPU cannot be asked here, the program's own CUPTI may still do, and notes say what it lacks.

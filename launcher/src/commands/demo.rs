@@ -17,8 +17,8 @@ use crate::output::summary;
 const RECORDING: &[u8] = include_bytes!("../../assets/demo.ktap");
 
 pub fn run(output: Output) -> Result<ExitCode> {
-    let scratch =
-        tempfile::tempdir().map_err(|error| anyhow!("cannot make a temporary folder: {error}\ntry: TMPDIR=FOLDER"))?;
+    let scratch = tempfile::tempdir()
+        .map_err(|error| anyhow!("cannot create a temporary folder: {error}\ntry: TMPDIR=FOLDER"))?;
     let destination = match output.pattern {
         Some(_) => Destination::new(&output)?,
         None => Destination::temporary(scratch.path().join("demo.ktap")),
@@ -27,7 +27,7 @@ pub fn run(output: Output) -> Result<ExitCode> {
         let command = vec![std::env::current_exe()?.into(), "demo-workload".into()];
         return run::record(&run::Arguments::of(command, output), &destination);
     };
-    say(&format!("no GPU here, as {why}. This is a recording of the demo, made on a real GPU."));
+    say(&format!("no GPU is available because {why}. This is a recording of the demo, made on a real GPU."));
     destination.write(|file| file.write_all(RECORDING))?;
     summary::summarize(destination.path(), &destination.label(), &Filter::default(), Lines::User)?;
     Ok(ExitCode::SUCCESS)

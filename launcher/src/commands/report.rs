@@ -18,16 +18,17 @@ const ROWS_ON_A_TERMINAL: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Trace files, folders of a running or killed recording, or nvprof's files
+    /// Trace files, folders of a running or killed recording, or files from nvprof, nsys (SQLite), torch.profiler or
+    /// JAX
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
-    /// What to show
+    /// The view to show
     #[arg(long, default_value = VIEWS[0].name, value_parser = view())]
     view: &'static View,
-    /// How to show it
+    /// The output format
     #[arg(long, default_value = "text", value_parser = format())]
     format: Format,
-    /// Show only the first N rows [default: 40 on a terminal, else all]
+    /// Show only the first N rows [default: 40 on a terminal, otherwise all]
     #[arg(long, value_name = "N")]
     top: Option<std::num::NonZeroUsize>,
     #[command(flatten)]

@@ -43,5 +43,5 @@ pub fn unsearched_folder(machine: &Machine) -> Option<&'static str> {
 pub fn why_no_gpu() -> Option<String> {
     let Ok(driver) = load() else { return Some("there is no NVIDIA driver".to_owned()) };
     let result = start(driver);
-    (result != 0).then(|| format!("the NVIDIA driver does not start (cuInit gives error {result})"))
+    (result != 0).then(|| format!("the NVIDIA driver failed to initialize (cuInit returned error {result})"))
 }

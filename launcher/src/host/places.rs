@@ -40,7 +40,10 @@ pub fn first<T>(places: &[PathBuf], mut make: impl FnMut(&Path) -> io::Result<T>
 /// For what grows with the recording, so a disk comes before memory.
 pub fn on_disk<T>(make: impl FnMut(&Path) -> io::Result<T>) -> Result<T> {
     first(&list(&["/var/tmp", "/tmp", "~", "/dev/shm"]), make).map_err(|reasons| {
-        anyhow!("there is no place for the recording ({reasons})\ntry: TMPDIR=FOLDER, with a folder that only you can change")
+        anyhow!(
+            "cannot find a folder to record in ({reasons})\n\
+             try: TMPDIR=FOLDER, with a folder that only you can write to"
+        )
     })
 }
 

@@ -38,12 +38,12 @@ pub fn or_recording(trace: &Path) -> Result<PathBuf> {
     match &folders[..] {
         [] => Ok(trace.to_owned()),
         [PartsBeside { path, .. }] => {
-            say(&format!("{trace:?} has not been written, so this is what {path:?} holds so far"));
+            say(&format!("{trace:?} has not been written yet, so this shows what {path:?} contains so far"));
             Ok(path.clone())
         }
         [first, ..] => {
             bail!(
-                "{trace:?} has not been written, and {} runs have parts for it\ntry: {}",
+                "{trace:?} has not been written yet, and {} runs have partial recordings for it\ntry: {}",
                 folders.len(),
                 command(first)
             )

@@ -63,8 +63,12 @@ impl Stopped {
                     continue;
                 }
                 Some(Stop::Interrupted) => continue,
-                Some(Stop::Signal(signal)) => thread.interrupt(true).map(|()| format!("it got signal {signal}"))?,
-                None => thread.interrupt(false).map(|()| "a call in it did not return".to_owned())?,
+                Some(Stop::Signal(signal)) => {
+                    thread.interrupt(true).map(|()| format!("it received signal {signal}"))?
+                }
+                None => thread
+                    .interrupt(false)
+                    .map(|()| "a function that kerntap called in it did not return".to_owned())?,
             };
             return Err(io::Error::other(failure));
         }

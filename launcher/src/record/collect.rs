@@ -26,7 +26,7 @@ pub fn write(
             folder.remove();
             return error;
         }
-        anyhow!("{error}\nwhat was recorded is kept: {}", report_command(destination, folder.surviving_path()))
+        anyhow!("{error}\nthe data recorded so far was kept: {}", report_command(destination, folder.surviving_path()))
     })
 }
 

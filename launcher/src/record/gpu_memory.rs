@@ -66,7 +66,9 @@ pub fn cuda_start(folder: &Folder, settings: &Settings) -> Option<Nanos> {
 }
 
 fn watch(gpus: &Mutex<Vec<History>>, stopped: &Receiver<()>) {
-    let Ok(nvml) = Nvml::init().inspect_err(|error| debug!("the GPUs' memory is not watched: {error}")) else { return };
+    let Ok(nvml) = Nvml::init().inspect_err(|error| debug!("GPU memory usage is not monitored: {error}")) else {
+        return;
+    };
     let open = |index| {
         let device = nvml.device_by_index(index).ok()?;
         let uuid = parse_uuid(&device.uuid().ok()?)?;

@@ -54,14 +54,15 @@ pub fn unpack() -> Result<Library> {
     };
     places::first(&places, direct).or_else(by_link).map_err(|reasons| {
         anyhow!(
-            "cannot unpack the library ({reasons})\ntry: TMPDIR=FOLDER, with a folder of yours in which programs may run"
+            "cannot unpack kerntap's library ({reasons})\n\
+             try: TMPDIR=FOLDER, with a folder that you own and that is not mounted noexec"
         )
     })
 }
 
 fn check_preloadable(place: &Path) -> io::Result<()> {
     match place.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
-        true => Err(io::Error::other("LD_PRELOAD cannot hold a path with a space, a colon or a dollar")),
+        true => Err(io::Error::other("LD_PRELOAD does not support a path with a space, a colon or a dollar sign")),
         false => Ok(()),
     }
 }
@@ -119,7 +120,7 @@ fn make_own_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o755).create(folder).or_else(unless_exists)?;
     let metadata = folder.symlink_metadata()?;
     if !metadata.is_dir() || metadata.uid() != geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
-        return Err(io::Error::other(format!("{folder:?} is not this user's own")));
+        return Err(io::Error::other(format!("{folder:?} is not a folder that only this user can write to")));
     }
     fs::set_permissions(folder, Permissions::from_mode(0o755))
 }

@@ -50,7 +50,7 @@ fn follow(folder: &Folder, repeat: u32, ended: &mpsc::Receiver<()>) {
                 say(&format!("these metrics take {passes}; each distinct kernel, shape and layer is measured {times}"))
             });
         }
-        let text = format!("{measured} launches measured so far; Ctrl-C keeps them");
+        let text = format!("{measured} launches measured so far; Ctrl-C stops early and keeps them");
         if !goes_on {
             return line.finish_and_clear();
         } else if measured != shown {

@@ -78,7 +78,7 @@ fn for_file(kerntap: &str, command: &[OsString], file: &Path) -> String {
     let again = format!("{kerntap} {}", typed([&runnable].into_iter().chain(&command[1..])));
     match extension {
         _ if TRACE_EXTENSIONS.contains(&extension) => format!("kerntap report {}", typed(command)),
-        _ if file.is_dir() => "the path of a program, as this is a folder".to_owned(),
+        _ if file.is_dir() => "the path of a program, because this is a folder".to_owned(),
         "py" => with(if shell::find("python".as_ref()).is_some() { "python" } else { "python3" }),
         "sh" | "bash" if !is_executable => with("bash"),
         _ if !is_executable => format!("chmod +x {} && {again}", typed([&runnable])),

@@ -77,7 +77,7 @@ pub fn supervise(plan: &Plan, show: impl FnOnce(Outcome) -> Result<()>) -> Resul
         .is_some_and(|duration| child.runs_until(POLL, || has_lasted(venue.folder(), duration, clock::monotonic())));
     let ended = (!time_is_up).then(|| child.wait()).transpose()?;
     drop((progress, alarm));
-    debug!("the recording ends, and the program's status is {ended:?}");
+    debug!("recording ended, and the program's status is {ended:?}");
     // From here on, whatever goes wrong, the status is the program's.
     if let Err(error) = conclude(plan, &mut *venue, dla, memory, ended).and_then(show) {
         say(&error.to_string());
@@ -108,8 +108,10 @@ fn conclude(
     let mut notes = folder.notes();
     notes.extend(removed);
     if ended.is_some() && outlived > 0 {
-        let message =
-            format!("{outlived} of the program's processes ran on after it, and were recorded only until then");
+        let message = format!(
+            "{outlived} of the program's processes kept running after it exited, and were recorded only until \
+                 then"
+        );
         notes.push(Note::new(NoteId::StillRunning, message));
     }
     if ended.is_none() {

@@ -64,4 +64,4 @@ def test_a_step_that_tracing_has_stretched_is_also_given_without_it(kerntap, nam
     trace = kerntap.trace(TRACES / f"{name}.ktap")
     step = trace.view("summary")["step"]
     assert step["unprofiled_wall_ns"] == (step["wall_ns"] - step["overhead_ns"] if is_stretched else None)
-    assert ("--mode sample costs" in " ".join(trace.render("summary", "text").split())) == is_stretched
+    assert ("--mode sample has far less overhead" in " ".join(trace.render("summary", "text").split())) == is_stretched

@@ -36,7 +36,7 @@ def test_launchers_that_write_one_name_all_keep_their_traces(kerntap, flags):
     runs = [kerntap.start("-o", "traces/job.ktap", *flags, *program, env={"RANK": rank}) for rank in range(6)]
     wait_until(lambda: all(run.stdout for run in runs))
     (kerntap.folder / "end").touch()
-    assert sum("so this one is" in run.finish().stderr for run in runs) == 5
+    assert sum("so this trace was saved as" in run.finish().stderr for run in runs) == 5
     assert len(list((kerntap.folder / "traces").iterdir())) == 6
     assert [row["rank"] for row in kerntap.trace("traces").rows("ranks")] == list(range(6))
 

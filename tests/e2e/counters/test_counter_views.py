@@ -83,4 +83,4 @@ def test_metrics_are_by_layer_and_their_launches_are_not_timed(record):
 
 def test_a_filter_that_leaves_nothing_to_measure_is_named(record):
     trace = record("--metrics", "ipc", "--kernels", "no_such_kernel")
-    assert "no launch passed the filters" in trace.message("counters-empty")
+    assert "no launch matched the filters" in trace.message("counters-empty")

@@ -189,7 +189,7 @@ def test_utilization_is_on_the_kernels_clock(kerntap, only_cycles):
 def test_lost_samples_are_reported(kerntap, flags):
     program = python("gpu.launch('kernel'); time.sleep(0.6)")
     trace = kerntap.record(program, *flags, env={"FAKE_CUPTI_OVERFLOW": 1})
-    assert "samples of the counters were lost" in trace.message("counters-skipped")
+    assert "counter samples were lost" in trace.message("counters-skipped")
 
 
 @pytest.mark.parametrize("flags", [METRICS, ["--stalls=exact"]])
@@ -228,7 +228,7 @@ def test_a_launch_is_not_held_up_for_ever_by_a_running_kernel(kerntap):
         "time.sleep(1); gpu.launch('kernel')"
     )
     trace = kerntap.record(program, *METRICS)
-    assert "did not end in time" in trace.stderr
+    assert "timed out waiting for other GPU work" in trace.stderr
     assert by_kernel(trace) == {"kernel": 1}
 
 
@@ -239,7 +239,10 @@ def test_a_context_is_not_destroyed_while_the_library_waits_for_it(kerntap):
         gpu.launch("kernel", stream=1)
         assert ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxReset_v2(0) == 0
     """)
-    assert "did not end in time" in kerntap.record(program, *METRICS, env={"FAKE_CUDA_STRICT_DESTROY": 1}).stderr
+    assert (
+        "timed out waiting for other GPU work"
+        in kerntap.record(program, *METRICS, env={"FAKE_CUDA_STRICT_DESTROY": 1}).stderr
+    )
 
 
 def test_ctrl_c_keeps_what_was_measured(kerntap):
@@ -406,4 +409,4 @@ def test_what_cannot_work_together_is_refused(kerntap, flags):
 
 
 def test_attach_refuses_counters(kerntap):
-    assert "before CUDA starts" in kerntap.run("attach", str(os.getpid()), "--stalls", status=2).stderr
+    assert "before CUDA is initialized" in kerntap.run("attach", str(os.getpid()), "--stalls", status=2).stderr

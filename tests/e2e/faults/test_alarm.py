@@ -158,5 +158,5 @@ def test_the_alarm_waits_while_the_missing_rank_is_still_at_work(kerntap, start_
     assert run.stderr == ""
     (kerntap.folder / "stop").touch()
     wait_for_alarm(run)
-    assert "Rank 1 never came" in run.stderr
+    assert "Rank 1 never reached" in run.stderr
     assert "read_dataset" in run.stderr

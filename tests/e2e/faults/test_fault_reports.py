@@ -171,8 +171,8 @@ def test_a_hang_is_reported_while_it_lasts_and_after_the_kill(kerntap, write_pro
     assert ending(trace) == {"status": None, "signal": 9, "cause": "gpu-stuck", "error": None, "step": 30}
     for screen in [live, words(trace.render("summary", "text"))]:
         assert "GPU stuck in step 30" in screen
-        assert f"It is in spin, launched at train.py:{spin}" in screen
-        assert f"The host has waited in cuCtxSynchronize at train.py:{wait}" in screen
+        assert f"It is running spin, launched at train.py:{spin}" in screen
+        assert f"The host has been blocked in cuCtxSynchronize at train.py:{wait}" in screen
         assert f"train.py:{wait} train ← train.py:{outer} <module>" in screen
         assert f"3 threads: train.py:{worker} <lambda>" in screen
     threads = trace.view("unfinished")["threads"]
@@ -198,7 +198,7 @@ def test_a_signal_during_a_usual_long_kernel_is_no_hang(kerntap):
     """
     trace = kerntap.record(python(source), status=-signal.SIGTERM)
     assert ending(trace)["cause"] == "signal"
-    assert "The program was ended by SIGTERM. The GPU had been in solve" in words(trace.stderr)
+    assert "The program was killed by SIGTERM. The GPU had been in solve" in words(trace.stderr)
 
 
 def test_the_exports_have_the_view(kerntap, write_program):

@@ -56,7 +56,7 @@ def test_the_rank_that_never_came_is_named_with_its_line(kerntap, write_program,
         ["idle", True, None, None, line["absent"]],
     ]
     assert view["mismatch"] is None
-    assert f"Rank 1 never came to the collective: it is at train.py:{line['absent']}" in screen(trace)
+    assert f"Rank 1 never reached the collective: it is at train.py:{line['absent']}" in screen(trace)
 
 
 def test_a_skipped_collective_is_a_mismatch(kerntap, write_program, start_hanging, mode):

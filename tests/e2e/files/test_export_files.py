@@ -39,7 +39,7 @@ def test_only_f_replaces_an_export(kerntap, to, output):
     before = contents(kerntap)
     assert "try: -f" in export(kerntap, to, output, "--kernels", "none", status=2).stderr
     assert contents(kerntap) == before
-    assert "nothing in the trace passes" in export(kerntap, to, output, "--kernels", "none", "-f").stderr
+    assert "nothing in the trace matches" in export(kerntap, to, output, "--kernels", "none", "-f").stderr
     assert contents(kerntap).keys() == before.keys()
     assert contents(kerntap) != before
 
@@ -51,7 +51,7 @@ def test_f_deletes_nothing_else(kerntap, to, output):
     path = kerntap.folder / output
     write_kineto(path / "rank-0.json" if path.is_dir() else path, [("kernel", 5, 5)])
     before = contents(kerntap)
-    assert "not such an export" in export(kerntap, to, output, "-f", status=2).stderr
+    assert "not an export of this kind" in export(kerntap, to, output, "-f", status=2).stderr
     for mistake in ["out.ktap", ".", "./"]:
         assert "its own input" in export(kerntap, to, mistake, "-f", status=2).stderr
     assert contents(kerntap) == before
@@ -112,6 +112,8 @@ def test_a_long_export_shows_progress_and_leaves_nothing_when_interrupted(kernta
 def test_mistakes_are_refused_with_a_remedy(kerntap):
     kerntap.record(TEN_KERNELS)
     assert "try: --to parquet" in export(kerntap, "sqlite", "out", "--append", status=2).stderr
-    assert "try: -o with a path in a folder that exists" in export(kerntap, "parquet", "no/out", status=2).stderr
+    assert (
+        "try: -o with a path in an existing, writable folder" in export(kerntap, "parquet", "no/out", status=2).stderr
+    )
     assert "not a folder" in export(kerntap, "parquet", "/dev/null", "-f", status=2).stderr
     assert kerntap.files() == ["out.ktap"]

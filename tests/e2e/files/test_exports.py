@@ -295,7 +295,7 @@ def test_nodes_and_runs_join_one_folder(kerntap, ranks, train, monkeypatch):
     )
     assert duck(folder, query) == [(1, 2, 50), (2, 1, 25)]
     again = ["export", "2.ktap", "--to", "parquet", "-o", "fleet", "--append", "--steps", "1:2"]
-    assert "try: -f to replace those files" in kerntap.run(*again, status=2).stderr
+    assert "try: -f to overwrite those files" in kerntap.run(*again, status=2).stderr
     monkeypatch.chdir(kerntap.folder)
     assert [row[1:3] for row in duckdb.execute(documented("sql", "read_parquet")).fetchall()] in (
         [(1, 10), (2, 5)],

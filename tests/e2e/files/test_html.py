@@ -253,7 +253,7 @@ def test_a_cut_trace_without_steps_or_python_says_what_it_lacks(kerntap, show):
     find(page, "only")
     expect(fact(page, "Line")).to_have_text("unknown")
     expect(page.locator("#ranks")).to_be_hidden()
-    expect(show(trace.path, "--kernels", "absent").locator("#overview")).to_contain_text("passes the filters")
+    expect(show(trace.path, "--kernels", "absent").locator("#overview")).to_contain_text("matches the filters")
 
 
 def test_several_ranks_get_a_section(kerntap, show, write_program):

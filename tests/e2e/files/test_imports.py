@@ -159,7 +159,7 @@ def test_a_cut_file_gives_what_it_holds(kerntap, pack):
     for length in [*range(len(data) // 4, len(data), len(data) // 9), len(data) - 1]:
         trace = write(kerntap, data[:length])
         assert trace.health["complete"] is False
-        assert "cut short" in trace.message("damaged")
+        assert "truncated" in trace.message("damaged")
         counts.append(trace.totals["kernels"])
     assert counts == sorted(counts)
     assert 0 < counts[0] < counts[-1] == 160
@@ -181,10 +181,10 @@ def test_a_file_without_gpu_work_and_a_merged_one_say_so(kerntap):
 
 
 REFUSED = {
-    "settings": (lambda: b'{"name": "x"}', "is JSON, but has no kernel"),
-    "browser": (lambda: json.dumps([event("v8", "run", 0, 1)]).encode(), "is JSON, but has no kernel"),
+    "settings": (lambda: b'{"name": "x"}', "is JSON, but contains no kernel"),
+    "browser": (lambda: json.dumps([event("v8", "run", 0, 1)]).encode(), "is JSON, but contains no kernel"),
     "log": (lambda: b"[12:00] started", "not valid JSON at byte 1"),
-    "stub": (lambda: gzip.compress(b'{"traceEvents": []}')[:12], "cut short"),
+    "stub": (lambda: gzip.compress(b'{"traceEvents": []}')[:12], "truncated"),
     "archive": (lambda: gzip.compress(b"SQLite format 3\0"), "try: gunzip archive"),
     "renamed": (lambda: b"NVIDIA Tegra Profiler Report 2025", "nsys export --type sqlite --output renamed.sqlite"),
     "a b.nsys-rep": (lambda: b"\1\2", "--output 'a b.sqlite' 'a b.nsys-rep'"),
@@ -288,7 +288,7 @@ def test_a_cut_export_gives_what_it_holds(kerntap):
     counts = []
     for length in range(len(data) // 2, len(data), len(data) // 13):
         trace = write(kerntap, data[:length], "cut.sqlite")
-        assert "cut short" in trace.message("damaged")
+        assert "truncated" in trace.message("damaged")
         assert trace.totals["kernel_ns"] == 100 * trace.totals["kernels"]
         counts.append(trace.totals["kernels"])
     assert counts == sorted(counts)
@@ -296,7 +296,7 @@ def test_a_cut_export_gives_what_it_holds(kerntap):
 
 
 def test_other_databases_and_huge_values(kerntap):
-    assert "not one of nvprof's or of nsys's" in refusal(kerntap, change(kerntap.folder / "a.db", "CREATE TABLE t(a)"))
+    assert "neither nvprof nor nsys wrote" in refusal(kerntap, change(kerntap.folder / "a.db", "CREATE TABLE t(a)"))
     assert "--trace cuda" in refusal(kerntap, nsys_export(kerntap.folder / "cpu.sqlite", []).name)
     assert kerntap.trace(nsys_export(kerntap.folder / "long.sqlite", name=b"x" * 17 * MIB)).calls == {"(unknown)": 4}
     computed = "ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL ADD gridX AS (zeroblob(900000000 + start))"

@@ -66,7 +66,7 @@ def test_an_export_is_silent_and_is_read_back(kerntap):
 def test_an_export_replaces_a_file_only_when_forced(kerntap):
     live = kerntap.run("nvprof", "-o", "out", "-s", *WORK).stderr
     assert live.splitlines()[3:6] == kerntap.run("nvprof", "-i", "out").stderr.splitlines()[1:4]
-    assert "exists already" in kerntap.run("nvprof", "-o", "out", *TEN_KERNELS, status=125).stderr
+    assert "already exists" in kerntap.run("nvprof", "-o", "out", *TEN_KERNELS, status=125).stderr
     assert "Profiling result" not in kerntap.run("nvprof", "-sfo", "out", "missing", status=127).stderr
     kerntap.run("nvprof", "-f", "-o", "out", *TEN_KERNELS)
     assert kerntap.trace("out").calls == {"kernel": 10}
@@ -221,10 +221,10 @@ def test_a_scope_without_metrics_is_named(kerntap):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ("", 2, "no application is given"),
+        ("", 2, "no application was given"),
         ("-i missing", 2, "cannot read"),
-        ("-i file -o other", 2, "-o is for running an application"),
-        ("-i file echo", 125, "exclude each other"),
+        ("-i file -o other", 2, "-o applies only when running an application"),
+        ("-i file echo", 125, "cannot be combined"),
         ("-s --print-gpu-trace echo", 125, "cannot be printed together"),
         ("-e all echo", 125, "--events all is not supported\n========   try: --metrics"),
         ("--bogus echo", 125, "--bogus"),
@@ -235,7 +235,7 @@ def test_a_scope_without_metrics_is_named(kerntap):
         ("--kernels :main:k:1 -m ipc echo", 125, "NVTX names of contexts and streams are not supported"),
         ("--kernels k:2 -m ipc echo", 125, "CONTEXT:STREAM:NAME:INVOCATION"),
         ("--kernels ::(:1 -m ipc echo", 125, "unclosed group"),
-        ("--devices first -m ipc echo", 125, "numbers with commas"),
+        ("--devices first -m ipc echo", 125, "comma-separated numbers"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_program_starts(kerntap, arguments, status, message):

@@ -158,7 +158,7 @@ def test_metrics_print_as_nvprof_prints_the_same_values(kerntap):
                 file.add("METRIC", id=ids[name], value=value, correlationId=number)
     for options in [[], ["--csv"], ["--print-gpu-trace"], ["--print-gpu-trace", "--csv"]]:
         warning, *lines = ours(kerntap, "out", *options).split("\n")
-        assert "held up for counters" in warning
+        assert "delayed to measure counters" in warning
         assert lines == real(file.path, *options).split("\n")
 
 
@@ -207,7 +207,7 @@ def test_an_older_file_with_fewer_tables_and_columns_is_read(kerntap):
 def test_another_database_and_a_cut_one_are_refused(kerntap):
     with sqlite3.connect(kerntap.folder / "other.db") as other:
         other.execute("CREATE TABLE things(name)")
-    assert "not one of nvprof's" in kerntap.run("nvprof", "-i", "other.db", status=2).stderr
+    assert "neither nvprof nor nsys wrote" in kerntap.run("nvprof", "-i", "other.db", status=2).stderr
     path = busy_program(kerntap.folder / "cut.nvvp", 0)
     path.write_bytes(path.read_bytes()[:20_000])
     assert re.search(r"cannot read .*cut.nvvp.*\n +try: ", kerntap.run("report", path, status=2).stderr)

@@ -117,7 +117,7 @@ def test_a_record_of_an_unknown_kind_gets_a_note(kerntap):
     view = json.loads(report(kerntap, data).stdout)
     (note,) = view["health"]["notes"]
     assert (note["id"], view["health"]["complete"], view["totals"]["kernels"]) == ("unknown-records", True, 10)
-    assert "1 record that this kerntap does not know (kind 200)" in note["message"]
+    assert "1 record that this version of kerntap does not support (kind 200)" in note["message"]
 
 
 def test_a_malformed_record_costs_only_itself(kerntap):

@@ -293,7 +293,7 @@ class TestRefusals:
     def test_no_cuda(self, kerntap, start):
         for prelude in ["", "import ctypes; ctypes.CDLL('libcuda.so.1')"]:
             target = start(python(f"{prelude}\nprint('ready', flush=True); time.sleep(60)"))
-            assert "started CUDA\n  try:" in kerntap.run("attach", str(target.pid), status=2).stderr
+            assert "initialized CUDA\n  try:" in kerntap.run("attach", str(target.pid), status=2).stderr
         assert kerntap.files() == []
 
     def test_no_cupti(self, kerntap, start, attach, end):
@@ -308,7 +308,7 @@ class TestRefusals:
         library = build.library("late_profiler", build.cupti())
         profiled = f"\n    import ctypes; profiler = ctypes.CDLL({str(library)!r}); profiler.start()"
         target = start(python(profiled + LOOP + "    print(profiler.stop())"))
-        assert "another profiler holds CUPTI" in kerntap.run("attach", str(target.pid), status=2).stderr
+        assert "another profiler is using CUPTI" in kerntap.run("attach", str(target.pid), status=2).stderr
         assert int(end(target)) > 0
 
     def test_a_stopped_process(self, kerntap, start):

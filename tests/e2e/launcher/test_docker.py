@@ -193,7 +193,7 @@ def test_a_container_that_is_not_there_or_not_running_is_refused(kerntap, start_
     [
         ("docker compose up", "docker compose run --rm -v"),
         ("docker-compose up", "docker-compose run --rm -v"),
-        ("docker run -itd image", "the same without -d"),
+        ("docker run -itd image", "the same command without -d"),
         ("docker exec --detach name program", "kerntap attach --sudo --container"),
         ("docker start -a name", "kerntap docker run IMAGE"),
         ("docker run --rm", "kerntap docker run IMAGE"),
@@ -224,7 +224,7 @@ def stand_in(kerntap):
 def test_a_remote_engine_gets_a_recipe_and_no_connection(kerntap, stand_in, flags, env):
     client = stand_in('case "$*" in *"context inspect"*) ;; *) exit 1 ;; esac')
     finished = kerntap.run(client, *flags, "run", "image", status=125, env=env)
-    assert "the engine at tcp://127.0.0.1:9" in finished.stderr
+    assert "the remote Docker engine at tcp://127.0.0.1:9" in finished.stderr
     assert "ssh -t HOST ./kerntap docker run" in finished.stderr
 
 

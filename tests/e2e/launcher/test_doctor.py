@@ -109,10 +109,10 @@ def test_the_choice_among_wheels_and_a_toolkit_is_explained_and_is_that_of_a_run
     report = Report(kerntap, binary=place(BINARY, venv / "bin/kerntap"))
     report.says("tracing", "ok")
     if release == "13.0":
-        chosen, why = wheel_13, "newest in a Python package"
-        unused = {wheel_12: "as new or newer", toolkit: "comes before one in a toolkit"}
+        chosen, why = wheel_13, "newest one in a Python package"
+        unused = {wheel_12: "at least as new", toolkit: "is preferred to one in a toolkit"}
     else:
-        chosen, why = toolkit, "newest in a toolkit"
+        chosen, why = toolkit, "newest one in a toolkit"
         unused = dict.fromkeys([wheel_13, wheel_12], "newer than the driver's CUDA 11")
     report.says("cupti", "ok", why)
     assert report["cupti"]["path"] == chosen
@@ -135,14 +135,14 @@ def test_a_broken_cupti_is_passed_over_and_without_any_sampling_is_tried(kerntap
     broken.unlink()
     report = Report(kerntap)
     report.says("cupti", "missing", "no libcupti was found", "pip install nvidia-cuda-cupti")
-    report.says("tracing", "missing", "samples instead, which timed a trial kernel")
+    report.says("tracing", "missing", "samples instead, and sampling timed a trial kernel")
 
 
 @pytest.mark.parametrize("knobs", [{"FAKE_CUPTI_FATAL": 35}, {"FAKE_CUPTI_FAIL": "cuptiActivityEnable"}])
 def test_tracing_is_really_tried(kerntap, knobs):
     report = Report(kerntap, FAKE_CUPTI_FAIL_CODE=35, **knobs)
     report.says("cupti", "ok")
-    report.says("tracing", "denied", "samples instead, which timed", "kerntap --sudo COMMAND")
+    report.says("tracing", "denied", "samples instead, and sampling timed", "kerntap --sudo COMMAND")
 
 
 def test_a_cupti_that_loses_the_records_does_not_pass(kerntap):
@@ -156,7 +156,7 @@ def test_a_crash_and_a_hang_are_survived(kerntap, build):
     report.says("tracing", "failed", "SIGSEGV", "--mode sample")
     report = Report(kerntap, "--timeout", "2", FAKE_CUPTI_HANG="cuptiSubscribe")
     assert report["cupti"]["path"] == str(build.cupti())
-    report.says("tracing", "failed", "did not answer within 2s")
+    report.says("tracing", "failed", "did not respond within 2s")
 
 
 def test_counters_for_admins_deny_nothing_else(kerntap, machine):
@@ -217,7 +217,7 @@ def test_a_jetson_and_its_release(kerntap, machine, major, revision, jetpack):
     report = Report(kerntap)
     report.says("jetson", "info", f"Orin Developer Kit, L4T {major}.{revision}, JetPack {jetpack}")
     report.says("dla", "ok", "core 0")
-    report.says("tracing", "denied", "/dev/nvgpu/igpu0/dbg is closed", "kerntap --sudo")
+    report.says("tracing", "denied", "cannot open /dev/nvgpu/igpu0/dbg", "kerntap --sudo")
     report.says("counters", "denied", remedy="usermod -aG debug")
     machine.become(0, EVERY_CAPABILITY)
     assert {row["status"] for row in Report(kerntap).rows} == {"ok", "info"}

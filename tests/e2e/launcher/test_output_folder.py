@@ -72,7 +72,7 @@ def test_nvprofs_log_survives(kerntap):
 def test_the_parts_beside_the_output_serve_if_the_temporary_folder_is_removed(kerntap):
     trace = kerntap.record(program(WORK, "time.sleep(0.6); shutil.rmtree('tmp')"), output="out/t.ktap")
     assert trace.calls == {"kernel": 50}
-    assert "may lack work" in trace.message("folder-removed")
+    assert "may be incomplete" in trace.message("folder-removed")
 
 
 def test_a_real_loss_is_named(kerntap):
@@ -80,12 +80,12 @@ def test_a_real_loss_is_named(kerntap):
     trace = kerntap.record(command, output="out/t.ktap")
     assert trace.notes == ["folder-removed"]
     assert "is lost" in trace.stderr
-    assert not any(text in trace.stderr for text in ["used CUDA", "is kept", "nothing was recorded"])
+    assert not any(text in trace.stderr for text in ["used CUDA", "was kept", "nothing was recorded"])
 
 
 def test_parts_that_are_said_to_be_kept_can_be_read(kerntap):
     said = kerntap.run("-o", "out/t.ktap", *program(WORK, CLEARINGS["removed"], "open('out', 'w')")).stderr
-    assert kerntap.trace(said.split("is kept: kerntap report ")[1].strip()).calls == {"kernel": 50}
+    assert kerntap.trace(said.split("was kept: kerntap report ")[1].strip()).calls == {"kernel": 50}
 
 
 def test_the_part_exists_once_cuda_has_started(kerntap):

@@ -150,7 +150,7 @@ def test_exports_belong_to_the_user(machine):
 def test_root_is_not_asked_to_run_a_kerntap_that_another_user_could_change(machine):
     machine.run("cp /opt/kerntap /home/bob/", user="bob")
     assert (
-        'another user can change "/home/bob/kerntap"' in machine.run("/home/bob/kerntap --sudo id", status=125).stderr
+        'another user can modify "/home/bob/kerntap"' in machine.run("/home/bob/kerntap --sudo id", status=125).stderr
     )
 
 
@@ -163,7 +163,7 @@ def test_root_loads_no_libcupti_that_another_user_could_change(machine):
     assert machine.trace().health["mode"] == "trace"
     machine.run("VIRTUAL_ENV=/home/bob/env /opt/kerntap --sudo -fo out.ktap program")
     assert machine.trace().health["mode"] == "sample"
-    assert "another user can change" in machine.trace().message("no-cupti")
+    assert "another user can modify" in machine.trace().message("no-cupti")
 
 
 @every_form
@@ -189,7 +189,7 @@ def test_a_full_temporary_folder_is_named_and_loses_nothing(boot):
     script = "program; cat /dev/zero >/var/tmp/filler"
     refusal = machine.run(f"/opt/kerntap --sudo -o out.ktap sh -c '{script}'", status=None).stderr
     assert "in the temporary folder: No space left on device" in refusal
-    assert "what was recorded is kept: sudo /opt/kerntap report" in refusal
+    assert "the data recorded so far was kept: sudo /opt/kerntap report" in refusal
     report = machine.run("sudo /opt/kerntap report /var/tmp/kerntap-*.parts --view kernels --format json").stdout
     assert [row["calls"] for row in json.loads(report)["rows"]] == [10]
 

@@ -107,21 +107,21 @@ def test_a_live_recording_shows_its_steps_layers_kernels_and_memory(kerntap, sta
     assert re.search(r"^Memory (\S+ \S+) now, peak \1 of ", screen, re.MULTILINE)
     assert "\x1b" not in screen
     assert ("Step ~" in screen) == (mode == "sample")
-    assert re.search(r"The host holds the GPU back.*\n.*train\.py:\d+", screen)
+    assert re.search(r"GPU waits for the host in.*\n.*train\.py:\d+", screen)
     end(kerntap, run)
     assert kerntap.files() == ["end", "out.ktap", "train.py"]
 
 
 def test_a_leak_shows_as_growth(kerntap, start_loop):
     start_loop(env={"LEAK": 1})
-    screen_with(kerntap, "out.ktap", r"growing by 1\.\d+ Mi?B a step")
+    screen_with(kerntap, "out.ktap", r"growing by 1\.\d+ Mi?B per step")
 
 
 def test_a_quiet_program_shows_no_old_figures(kerntap, start_loop):
     start_loop()
     screen_with(kerntap, "out.ktap", "^Step .* ms")
     (kerntap.folder / "pause").touch()
-    screen = screen_with(kerntap, "out.ktap", "no launch and no finished GPU work for")
+    screen = screen_with(kerntap, "out.ktap", "nothing launched or finished on the GPU for")
     assert "Step" not in screen
     assert "gemm" not in screen
     assert " now, peak" in screen
@@ -143,7 +143,7 @@ def test_two_ranks_are_found_by_each_pid_and_by_the_folder(kerntap, start_loop):
 def test_without_an_argument_several_recordings_are_listed(kerntap, start_loop):
     runs = [start_loop(output=output) for output in ["one.ktap", "two.ktap"]]
     message = kerntap.run("top", status=2).stderr
-    assert "recordings in progress, so name the one to follow" in message
+    assert "recordings in progress, so choose the one to watch" in message
     for run, output in zip(runs, ["one.ktap", "two.ktap"], strict=True):
         assert f"try: kerntap top {run.pid}  # kerntap -q -o {output}" in message
 
@@ -202,7 +202,7 @@ def test_a_stuck_stream_and_a_fault_are_shown(kerntap):
     hang = python(f"gpu.launch('endless', {60 * SECOND}); print(flush=True); gpu.sync()")
     run = kerntap.start("-o", "hang.ktap", "--stuck-after", "0.5", "--", *hang)
     wait_until(lambda: run.stdout)
-    screen_with(kerntap, "hang.ktap", "^GPU stuck", "It is in endless")
+    screen_with(kerntap, "hang.ktap", "^GPU stuck", "It is running endless")
     kerntap.record(python("gpu.launch('illegal_address'); gpu.sync()"), status=1)
     assert "GPU fault" in kerntap.run("top", "out.ktap").stdout
 
@@ -222,7 +222,7 @@ def test_errors_say_what_to_run(kerntap):
         ("text", "is not a kerntap trace"),
         (".", "a folder with no trace in it"),
         (str(2**22 + 1), "there is no such process"),
-        (str(idle.pid), "have started CUDA"),
+        (str(idle.pid), "have initialized CUDA"),
     ]:
         finished = kerntap.run("top", target, status=2)
         assert reason in finished.stderr

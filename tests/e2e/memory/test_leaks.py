@@ -39,7 +39,7 @@ def test_a_leak_is_named_with_its_line_and_rate(loop, mode):
     assert [(row["line"], row["growth_bytes"]) for row in trace.rows("memory") if row["growth_bytes"]] == [(9, 2 * MIB)]
     assert trace.rows("advice")[:1] == leak_advice(trace)
     screen = trace.render("summary", "text")
-    assert "growing by 2.10 MB a step" in screen
+    assert "growing by 2.10 MB per step" in screen
     assert "more steps (train.py:9)" in screen
 
 
@@ -56,7 +56,7 @@ def test_what_is_released_again_is_no_leak(loop, body):
 
 def test_without_python_a_leak_is_named_by_its_size(loop):
     (advice,) = leak_advice(loop("gpu.malloc(3 * MIB)", flags=["--no-python"]))
-    assert "3.15 MB a step, in blocks of 3,145,728 bytes" in advice["finding"]
+    assert "3.15 MB per step, in blocks of 3,145,728 bytes" in advice["finding"]
 
 
 def test_filters(kerntap, tensor_program):

@@ -182,7 +182,7 @@ def test_a_later_profiler_gets_cupti_and_sampling_goes_on(kerntap, build, route,
 def test_mode_trace_never_falls_back(kerntap):
     trace = kerntap.record(TALKATIVE, "--mode", "trace", env={"KERNTAP_CUPTI": "none"})
     assert (trace.stdout, trace.calls, trace.notes) == ("done\n", {}, ["no-cupti"])
-    assert trace.message("no-cupti").startswith("not traced, as")
+    assert trace.message("no-cupti").startswith("not traced because")
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ OUTLASTS = python("""
 @pytest.mark.parametrize("version", [12, 22], ids=["10.2", "12.4"])
 def test_a_cupti_that_may_crash_is_not_finalized(kerntap, version):
     trace = kerntap.record(OUTLASTS, "--duration", "0.5", env={"FAKE_CUPTI_CLAIMS": version})
-    assert "before CUDA 12.5" in trace.message("cupti-remains")
+    assert "older than CUDA 12.5" in trace.message("cupti-remains")
     assert trace.calls["kernel"] > 0
 
 

@@ -53,5 +53,5 @@ def test_no_thread_stays_behind_if_another_cannot_be_started(kerntap, build, all
     """)
     command = ["env", f"THREADS_ALLOWED={allowed}", *program]
     trace = kerntap.record(command, "--mode", "sample", env={"LD_PRELOAD": build.library("few_threads")})
-    assert "no thread could be started" in trace.message("write-failed")
+    assert "could not start a thread" in trace.message("write-failed")
     assert trace.health["complete"] is False

@@ -42,7 +42,10 @@ def test_all_is_counted_and_slow_steps_are_listed_with_what_the_host_did(kerntap
     assert summary["totals"]["kernels"] + health["dropped"] == pytest.approx(STEPS * LAUNCHES, abs=20_000)
     if health["dropped"]:
         pytest.skip("the writer fell behind, so other launches are listed")
-    assert "Slowdowns among them are listed" in {note["id"]: note["message"] for note in health["notes"]}["unlisted"]
+    assert (
+        "Slowdowns among them were recorded in full"
+        in {note["id"]: note["message"] for note in health["notes"]}["unlisted"]
+    )
     assert {row["name"]: row["calls"] for row in summary["rows"]} == {
         "first": STEPS,
         "middle": STEPS * (LAUNCHES - 2),

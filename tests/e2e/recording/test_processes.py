@@ -143,7 +143,9 @@ def test_a_shell_command_after_clearing_the_environment_is_named(kerntap, build,
         os.environ.clear()
         {start}
     """)
-    assert "not recorded: launch_kernels\n" in kerntap.record(program).message("environment-scrubbed")
+    assert "without kerntap's environment variables: launch_kernels\n" in kerntap.record(program).message(
+        "environment-scrubbed"
+    )
 
 
 def test_a_program_that_never_uses_cuda_gets_no_thread_file_or_handler(kerntap):

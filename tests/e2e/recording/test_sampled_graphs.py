@@ -222,7 +222,7 @@ def test_no_clone_is_shown_to_the_programs_own_profiler(kerntap):
     """)
     trace = kerntap.record(program, *SAMPLE)
     assert (trace.stdout, trace.calls) == ("0\n", {"(graph 1)": 20, "node": 20})
-    assert "profiler of its own" in trace.message("graphs-whole")
+    assert "its own profiler" in trace.message("graphs-whole")
 
 
 def test_an_old_driver_times_graphs_whole(kerntap, write_program):
@@ -247,7 +247,7 @@ def test_a_server_with_more_clones_than_fit_has_times_for_all(kerntap):
     times = [by_name[f"size {size}"] for size in range(200)]
     assert all(time in (None, 320 * (1000 + size)) for size, time in enumerate(times))
     # The budgets are of wall time, so a busy machine can use them up.
-    assert None not in times or "the time that measuring may take was used up" in trace.message("graphs-whole")
+    assert None not in times or "the time budget for measuring was used up" in trace.message("graphs-whole")
 
 
 def test_a_long_run_keeps_every_step_and_exact_sums(kerntap):

@@ -23,7 +23,7 @@ def test_the_soak_counts_eager_and_graph_kernels_from_eight_threads(kerntap):
 def test_the_soak_says_why_a_recording_has_no_kernels(kerntap):
     refusal = bench(kerntap, "soak", "--kernels", "8000", env={"KERNTAP_CUPTI": "none"}, status=1).stderr
     assert "is not a full recording" in refusal
-    assert "KERNTAP_CUPTI is none" in refusal
+    assert "KERNTAP_CUPTI is set to none" in refusal
 
 
 @pytest.mark.parametrize("how", [[], ["--graph"]])

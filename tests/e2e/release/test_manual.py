@@ -16,6 +16,15 @@ def test_the_man_page_has_every_option_of_every_subcommand(kerntap):
         assert [option for option in options if option not in section] == []
 
 
+def test_the_help_of_each_subcommand_begins_with_what_it_does(kerntap):
+    listing = kerntap.run("--help").stdout.split("Subcommands:\n")[1].split("\n\n")[0]
+    listed = dict(re.findall(r"^  (\w+)  +(.*(?:\n   .*)*)", listing, re.MULTILINE))
+    del listed["help"]
+    assert "run" in listed
+    for name, description in listed.items():
+        assert kerntap.run(name, "--help").stdout.split("\n\n")[0].split() == description.split()
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

@@ -218,7 +218,11 @@ impl<'s, 'a> Facts<'s, 'a> {
 
     /// Adds a larger batch as a second remedy, if there is the memory for it.
     pub fn or_larger_batch(&self, action: &str) -> String {
-        if self.memory_room.for_larger_batch { format!("{action}. A larger batch helps too") } else { action.into() }
+        if self.memory_room.for_larger_batch {
+            format!("{action}. A larger batch size also helps")
+        } else {
+            action.into()
+        }
     }
 
     pub fn has_function(&self, stack: Option<StackId>, names: &[&str]) -> bool {

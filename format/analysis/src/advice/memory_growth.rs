@@ -43,7 +43,7 @@ pub fn check(selection: &Selection, gpus: &[MemorySummary]) -> Option<Finding> {
     let whose =
         if gpus.len() > 1 { format!(" of {} on GPU {}", gpu.process.label(), gpu.device) } else { String::new() };
     let mut finding = match step_bytes {
-        Some(step_bytes) => format!("GPU memory{whose} grows by {} a step", bytes(step_bytes)),
+        Some(step_bytes) => format!("GPU memory{whose} grows by {} per step", bytes(step_bytes)),
         None => format!("GPU memory{whose} grew steadily, by {} in all", bytes(total_bytes)),
     };
     if let Some(size) = largest.holder.block_bytes {
@@ -54,7 +54,7 @@ pub fn check(selection: &Selection, gpus: &[MemorySummary]) -> Option<Finding> {
     }
     if leaks.len() > 1 {
         let own = bytes(largest.step_bytes.unwrap_or(largest.total_bytes));
-        finding += &format!(". It grows in {} places, of which the largest has {own}", leaks.len());
+        finding += &format!(". It grows in {} places, and the largest accounts for {own}", leaks.len());
     }
     let is_urgent = step_bytes.is_some() && steps_left.is_none_or(|steps| steps <= MAX_URGENT_STEPS);
     Some(Finding { finding, action: remedy(selection, &leaks).to_owned(), line, is_urgent })
@@ -65,8 +65,8 @@ fn remedy(selection: &Selection, leaks: &[Leak]) -> &'static str {
     match (leaks[0].holder.allocator, leaks[0].holder.line) {
         // When several layers keep their outputs, it is usually an autograd graph that holds them.
         (Allocator::PyTorch, _) if in_modules > 1 => {
-            "Look for a loss or an output that is kept across steps with its autograd graph, and keep its .item() or \
-             .detach() instead. If it is a cache, limit its size"
+            "Look for a loss or an output that is kept across steps with its autograd graph, and store its .item() \
+             or .detach() instead. If it is a cache, limit its size"
         }
         (Allocator::PyTorch, _) => {
             "Drop the references to the tensors that are created there, or keep .item() or .detach().cpu() instead"

@@ -51,7 +51,7 @@ impl Inputs {
         }
         if let [first, .., last] = &folders[..] {
             let message = format!(
-                "{root:?} has traces in {} folders, from {first:?} to {last:?}, which are read as one job\n\
+                "{root:?} has traces in {} folders, from {first:?} to {last:?}, and they are read as one job\n\
                  try: one of those folders, if they hold different runs",
                 folders.len()
             );
@@ -177,13 +177,17 @@ pub(super) fn is_named_alike(one: &Path, other: &Path) -> bool {
 
 /// Why a file that should be a trace is none.
 fn unreadable(file: &Path) -> ReadError {
-    let why = |why| io::Error::other(format!("{why}\ntry: checking that its process ended and its disk had room"));
+    let why = |why| {
+        io::Error::other(format!(
+            "{why}\ntry: checking that the process that wrote it has exited, and that the disk was not full"
+        ))
+    };
     let error = match file.metadata() {
         Err(error) => error,
         // Opening a pipe would wait for a writer.
         Ok(metadata) if !metadata.is_file() => io::Error::other("it is not a regular file"),
         Ok(metadata) if metadata.len() == 0 => why("it is empty"),
-        Ok(_) => File::open(file).err().unwrap_or_else(|| why("it holds no trace")),
+        Ok(_) => File::open(file).err().unwrap_or_else(|| why("it contains no trace")),
     };
     ReadError::Io { path: file.to_owned(), error }
 }

@@ -41,7 +41,7 @@ pub struct Stream {
     ended: Option<String>,
 }
 
-const CUT_SHORT: &str = "is cut short";
+const CUT_SHORT: &str = "is truncated";
 
 impl Stream {
     pub fn new(text: Text) -> Self {
@@ -144,7 +144,9 @@ impl Stream {
 }
 
 pub fn past_limit(what: &str) -> io::Error {
-    io::Error::other(format!("it has {what}, which is the limit\ntry: the file as torch.profiler wrote it"))
+    io::Error::other(format!(
+        "it has {what}, which exceeds kerntap's limit\ntry: the unmodified file that torch.profiler wrote"
+    ))
 }
 
 #[derive(Clone)]

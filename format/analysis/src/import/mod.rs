@@ -63,8 +63,10 @@ impl Sink<'_> {
     fn note_missing_kernels(&mut self, path: &Path, launches: u64) {
         let counted = if launches == 1 { "1 launch has".to_owned() } else { format!("{launches} launches have") };
         let message = format!(
-            "{counted} no kernel record in {path:?}: the profiler saw the calls, but got no kernels from the GPU\n\
-             try: synchronizing before the recording ends, or a version of the profiler that supports this GPU and driver"
+            "{counted} no kernel record in {path:?}: the profiler recorded the launch calls, but received no \
+             kernels from the GPU\n\
+             try: synchronizing before the recording ends, or a version of the profiler that supports this GPU and \
+             driver"
         );
         self.note(NoteId::NoGpuWork, message);
     }
@@ -113,7 +115,8 @@ fn form(path: &Path) -> Option<Form> {
         return Some(Form::Json { is_trace: text.is_empty() || torch::starts_like_a_trace(&text) });
     }
     if text::is_gzip(&stored) {
-        let (what, command) = ("it is gzipped, and only JSON is read that way", format!("gunzip {}", word(path)));
+        let (what, command) =
+            ("it is gzipped, and kerntap reads only JSON files in gzipped form", format!("gunzip {}", word(path)));
         return Some(Form::Convertible { what, command, converted: path.with_extension("") });
     }
     let is_named = path.extension().is_some_and(|extension| extension == "nsys-rep" || extension == "qdrep");
@@ -121,7 +124,7 @@ fn form(path: &Path) -> Option<Form> {
         let converted = path.with_extension("sqlite");
         let (report, export) = (word(path), word(&converted));
         let command = format!("nsys export --type sqlite --output {export} {report}, and then read {export}");
-        Form::Convertible { what: "it is a report of Nsight Systems, which only nsys can open", command, converted }
+        Form::Convertible { what: "it is an Nsight Systems report, which only nsys can open", command, converted }
     })
 }
 
@@ -186,9 +189,9 @@ fn size(path: &Path) -> u64 {
 fn read(path: &Path, sink: &mut Sink) -> Result<(), ReadError> {
     let failed = |error| ReadError::Io { path: path.to_owned(), error };
     let (importers, why): (&[Importer], _) = match form(path) {
-        Some(Form::Database) => (&[nsys::read, nvprof::read], "it is a database, and not one of nvprof's or of nsys's"),
+        Some(Form::Database) => (&[nsys::read, nvprof::read], "it is a database that neither nvprof nor nsys wrote"),
         Some(Form::Json { .. }) => {
-            (&[torch::read], "it is JSON, but has no kernel, CUDA call or op of torch.profiler's or JAX's")
+            (&[torch::read], "it is JSON, but contains no kernels, CUDA calls or ops from torch.profiler or JAX")
         }
         Some(Form::Convertible { what, command, .. }) => {
             return Err(failed(io::Error::other(format!("{what}\ntry: {command}"))));

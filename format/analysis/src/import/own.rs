@@ -17,8 +17,8 @@ pub struct Exported {
 impl Exported {
     /// Estimates are refused, as their error bars are not in the file and they would pass for measurements.
     pub fn check(&self) -> io::Result<()> {
-        let why = "it is an export of kerntap's with estimated times, which only the trace has the error bars of\n\
-                   try: the .ktap file that it was made from";
+        let why = "it is a kerntap export with estimated times, and their error bars are only in the original trace\n\
+             try: the .ktap file that it was exported from";
         if self.has_estimates { Err(io::Error::other(why)) } else { Ok(()) }
     }
 

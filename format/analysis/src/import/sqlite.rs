@@ -74,7 +74,7 @@ impl Database {
 
     /// It completes "the file ...".
     pub fn damage(&self) -> Option<&'static str> {
-        self.is_cut.then_some("is cut short").or(self.is_damaged.get().then_some("is damaged"))
+        self.is_cut.then_some("is truncated").or(self.is_damaged.get().then_some("is damaged"))
     }
 
     fn tolerate(&self, result: rusqlite::Result<()>) -> io::Result<()> {
@@ -95,7 +95,7 @@ impl Database {
         let (mut follows_empty, yielded) = (false, Cell::new(0));
         while let Some(row) = rows.next()?.map(|row| Row(row, &yielded)) {
             if yielded.replace(yielded.get() + 1) > self.capacity {
-                let why = "a table holds more than fits in the file".to_owned();
+                let why = "a table claims more data than fits in the file".to_owned();
                 return Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_CORRUPT), Some(why)));
             }
             // The rest of a page that is cut reads as zeros, which make empty rows. A page is filled from its end, so
@@ -185,8 +185,8 @@ fn failure(error: rusqlite::Error) -> io::Error {
     if error.sqlite_error_code() == Some(ErrorCode::TooBig) {
         let limit = MAX_VALUE >> 20;
         return io::Error::other(format!(
-            "it has a value of over {limit} MiB, which is the limit\ntry: exporting it again"
+            "it has a value of over {limit} MiB, which exceeds kerntap's limit\ntry: exporting it again"
         ));
     }
-    io::Error::other(format!("{error}\ntry: copying it again, once the tool that writes it has ended"))
+    io::Error::other(format!("{error}\ntry: copying it again after the tool that writes it has finished"))
 }

@@ -53,7 +53,7 @@ impl Text {
 impl Read for Text {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.given > ALWAYS_UNPACKED.max(self.position().saturating_mul(MAX_RATIO)) {
-            let why = format!("it unpacks to more than {MAX_RATIO} times its size, which is the limit");
+            let why = format!("it decompresses to more than {MAX_RATIO} times its size, which exceeds kerntap's limit");
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, why + "\ntry: gunzip, if you trust it"));
         }
         let count = self.decoded.read(buffer)?;

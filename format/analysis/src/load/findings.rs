@@ -60,7 +60,7 @@ impl Health {
         let Findings { mut notes, dropped, missing_processes, cut_short, without_times, misplaced, .. } = findings;
         let has = |notes: &[Note], id: &str| notes.iter().any(|note| note.id == id);
         if (missing_processes > 0 || findings.empty) && !has(&notes, "damaged") && !has(&notes, "write-failed") {
-            notes.push(Note::new(NoteId::Damaged, "the trace is cut short: whole processes are missing from its end"));
+            notes.push(Note::new(NoteId::Damaged, "the trace is truncated: whole processes are missing from its end"));
         }
         if !cut_short.is_empty() && !has(&notes, "write-failed") {
             let why = if findings.running == cut_short { "still running" } else { "killed, crashed or still running" };
@@ -70,31 +70,40 @@ impl Health {
         let complete = !["damaged", "cut-short", "write-failed", "recorder-failed"].iter().any(|id| has(&notes, id));
         let complete = complete && findings.left_out.is_empty();
         for error in &findings.left_out {
-            notes.push(Note::new(NoteId::NotImported, format!("a file of the folder is left out: {error}")));
+            notes.push(Note::new(NoteId::NotImported, format!("a file in the folder was skipped: {error}")));
         }
         notes.extend(clock_offset(&findings.clock_offsets));
         if findings.dropped_too_deep > 0 {
             let message = format!(
-                "{} events are missing: the release that recorded this trace dropped NVTX ranges once 1024 were open on \
-                 a thread\ntry: recording it again",
+                "{} events are missing: the kerntap version that recorded this trace dropped NVTX ranges once 1024 \
+                 were open on a thread\n\
+                 try: recording it again",
                 findings.dropped_too_deep
             );
             notes.push(Note::new(NoteId::Dropped, message));
         }
         if dropped > findings.dropped_too_deep {
             let message = format!(
-                "{} events came faster than they could be written, and are missing from all totals\n\
+                "{} events were dropped because they arrived faster than they could be written, and are missing \
+                 from all totals\n\
                  try: -o with a path on a faster disk, or --api none",
                 dropped - findings.dropped_too_deep
             );
             notes.push(Note::new(NoteId::Dropped, message));
         }
         let bad_times = [
-            (without_times, "had zero or reversed times (or were unfinished at the end): counted, but not timed"),
-            (misplaced, "are stamped long before their launch, or after the recording: counted, but not timed"),
+            (
+                without_times,
+                "have zero or reversed timestamps (or were unfinished at the end), so they are counted but not timed",
+            ),
+            (
+                misplaced,
+                "have timestamps long before their launch or after the recording, so they are counted but not timed",
+            ),
             (
                 findings.impossible,
-                "end long after later work on the same stream, which cannot be: counted, but not timed",
+                "end long after later work on the same stream, which is impossible, so they are counted but not \
+                 timed",
             ),
         ];
         let bad_times = bad_times.iter().filter(|(count, _)| *count > 0);
@@ -105,40 +114,40 @@ impl Health {
         notes.extend(trouble_notes.into_iter().flatten());
         if findings.ungated > 0 {
             let message = format!(
-                "{} launches were timed without a gate, and read up to 15 µs too long each: there is no gate for \
-                 collectives, after a launch that waited for the GPU, under CUDA_LAUNCH_BLOCKING, or on a driver without \
-                 stream waits",
+                "{} launches were timed with the host's launch latency included, so each may read up to 15 µs too \
+                 long. kerntap cannot exclude it for collectives, after a launch that waited for the GPU, under \
+                 CUDA_LAUNCH_BLOCKING, or on a driver without stream waits",
                 findings.ungated
             );
             notes.push(Note::new(NoteId::Ungated, message));
         }
         if findings.untimed_collectives > 0 {
             let message = format!(
-                "{} collectives were not timed, to keep the cost of sampling low: their kernels' totals lack them, and \
-                 their steps are not among the steady ones",
+                "{} collectives were not timed, to keep the sampling overhead low. They are missing from their \
+                 kernels' total times, and their steps do not count as steady",
                 findings.untimed_collectives
             );
             notes.push(Note::new(NoteId::UntimedCollectives, message));
         }
         if findings.unlisted > 0.0 {
             let mut message = format!(
-                "{:.0} launches of this long recording were only counted: kernels, layers and lines have them, but \
-                 steps, ranges and launches do not",
+                "{:.0} launches of this long recording were only counted: they are included in the kernels, layers \
+                 and lines views, but not in steps, ranges and launches",
                 findings.unlisted
             );
             if findings.slow_windows > 0 {
                 let seen = findings.unlisted_slowdowns.saturating_add(findings.slow_windows as u64);
                 message += &format!(
-                    ". Slowdowns among them are listed with the steps around them ({} of {seen})\n\
-                     try: --view steps, and then --view host --steps A:B for a slow one",
+                    ". Slowdowns among them were recorded in full, with the surrounding steps ({} of {seen})\n\
+                     try: --view steps, and then --view host --steps A:B for a slow step",
                     findings.slow_windows
                 );
             }
             notes.push(Note::new(NoteId::Unlisted, message));
         }
         if findings.compiled {
-            let message =
-                "layers are coarse: what torch.compile made one piece of belongs to the module that was compiled";
+            let message = "layers are coarse: where torch.compile merged several modules, their time is attributed to \
+                the module that was compiled";
             notes.push(Note::new(NoteId::CoarseLayers, message));
         }
         notes.extend(counter_notes.into_iter().flatten());
@@ -166,8 +175,8 @@ fn untimed(findings: &Findings) -> Option<Note> {
     ];
     let parts = Vec::from_iter(parts.into_iter().flatten());
     let message = format!(
-        "{}: counted, but not timed. CUPTI reports finished work in batches, and a fault, a hang or a kill keeps the \
-         last batch from coming whole",
+        "{}: counted, but not timed. CUPTI reports finished work in batches, and the last batch is incomplete after \
+         a fault, a hang or a kill",
         parts.join(", and ")
     );
     (!parts.is_empty()).then(|| Note::new(NoteId::UntimedKernels, message))
@@ -176,7 +185,7 @@ fn untimed(findings: &Findings) -> Option<Note> {
 fn resolved_hang(hangs: &[(u32, u64)]) -> Option<Note> {
     let longest = hangs.iter().map(|(_, stalled_ns)| *stalled_ns).max()?;
     let message = format!(
-        "a stream of {} made no progress for at least {:.1} s, and then went on\n\
+        "a stream of {} made no progress for at least {:.1} s, and then continued\n\
          try: a larger --stuck-after, if such waits are normal for this program",
         pids(&hangs.iter().map(|(pid, _)| *pid).collect::<Vec<_>>()),
         longest as f64 / 1e9,
@@ -199,7 +208,8 @@ fn clock_offset(offsets: &[(u32, i64)]) -> Option<Note> {
 fn disturbed(findings: &Findings) -> Option<Note> {
     let counted = |count: u64, one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
     let message = format!(
-        "{} held up for counters: counted, but not timed, like the {} and the steps and gaps of that time",
+        "{} delayed to measure counters: counted, but not timed. The same goes for the {}, steps and gaps in that \
+         period",
         counted(findings.disturbed_launches, "launch was", "launches were"),
         counted(findings.disturbed_calls, "CUDA call", "CUDA calls"),
     );
@@ -215,21 +225,22 @@ fn no_counters(findings: &Findings) -> Option<Note> {
     let without = || findings.without_counters.iter().filter(|(.., has_work)| *has_work || !findings.has_counters);
     let why = match without().next()?.1 {
         CounterKind::Metrics | CounterKind::ExactStalls => {
-            "no launch passed the filters while it was recorded, or only CUDA graphs ran, whose kernels cannot be \
-             measured one by one\ntry: without --kernels, --layer and --device, or --stalls or --utilization for graphs"
+            "no launch matched the filters during the recording, or only CUDA graphs ran, whose kernels cannot be \
+             measured individually\n\
+             try: removing --kernels, --layer and --device, or using --stalls or --utilization for graphs"
         }
         CounterKind::Stalls | CounterKind::Utilization => {
-            "its kernels were too few and too short for any sample\ntry: a longer run"
+            "the kernels were too few and too short to be sampled\ntry: a longer run"
         }
     };
     let pids = pids(&without().map(|(pid, ..)| *pid).collect::<Vec<_>>());
-    Some(Note::new(NoteId::CountersEmpty, format!("no counters came from {pids}: {why}")))
+    Some(Note::new(NoteId::CountersEmpty, format!("no counters were collected from {pids}: {why}")))
 }
 
 fn nothing_recorded(opened: bool) -> Note {
     if opened {
-        let message = "the program started CUDA, but ran nothing on the GPU while it was recorded\n\
-                       try: moving its work to the GPU, or recording without --delay and --duration";
+        let message = "the program initialized CUDA, but ran nothing on the GPU during the recording\n\
+             try: moving its work to the GPU, or recording without --delay and --duration";
         Note::new(NoteId::NoGpuWork, message)
     } else {
         let message = "recording never started: the program ended before --delay, or never called cudaProfilerStart\n\

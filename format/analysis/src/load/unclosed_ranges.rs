@@ -127,7 +127,7 @@ impl UnclosedRanges {
         };
         let message = format!(
             "the NVTX range \"{name}\" was left open{times}{others}, so its time may include later work\n\
-             try: a pop for each push, in that range and in those inside it"
+             try: matching every push with a pop, in that range and in the ranges inside it"
         );
         Some(Note::new(NoteId::UnclosedRange, message))
     }

@@ -18,7 +18,7 @@ const NEAREST: usize = 3;
 pub fn wanted(list: &str) -> Result<Vec<WantedMetric>, String> {
     let names: Vec<&str> = list.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
     if names.is_empty() {
-        return Err("no metric is named\n  try: --metrics basic".to_owned());
+        return Err("no metric was given\n  try: --metrics basic".to_owned());
     }
     let known = |entry: &catalogue::Entry| WantedMetric {
         name: entry.name.to_owned(),
@@ -48,11 +48,11 @@ fn unknown(name: &str) -> String {
     let mut known: Vec<&str> = catalogue::metrics().chain(catalogue::sets()).map(|entry| entry.name).collect();
     known.sort_by(|a, b| closeness(b).total_cmp(&closeness(a)));
     let what = match name {
-        "flop_count_sp_special" => "has no counter on the GPUs that came after nvprof",
-        _ => "is no metric or set that kerntap knows",
+        "flop_count_sp_special" => "has no equivalent counter on GPUs that are too new for nvprof",
+        _ => "is not a known metric or metric set",
     };
     let nearest = known[..NEAREST].join(", ");
-    format!("{name:?} {what}; the nearest are {nearest}\n  try: kerntap doctor --list-metrics")
+    format!("{name:?} {what}; the closest names are {nearest}\n  try: kerntap doctor --list-metrics")
 }
 
 /// A metric's description, form and value. `measured` gives the values of PerfWorks names.
@@ -114,8 +114,8 @@ mod tests {
     fn an_unknown_name_is_refused_with_the_nearest() {
         for (name, nearest) in [("ipc,acheived_ocupancy", "achieved_occupancy"), ("IPC", "ipc"), ("stall", "stalls")] {
             let error = wanted(name).unwrap_err();
-            assert!(error.contains(&format!("the nearest are {nearest},")), "{error}");
+            assert!(error.contains(&format!("the closest names are {nearest},")), "{error}");
         }
-        assert!(wanted(" ,").unwrap_err().contains("no metric is named"));
+        assert!(wanted(" ,").unwrap_err().contains("no metric was given"));
     }
 }

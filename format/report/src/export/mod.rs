@@ -24,8 +24,9 @@ pub fn notes(selection: &Selection) -> Vec<Note> {
     if selection.is_sampled() {
         let missing = if selection.has_only_launches() { "; copies and other calls are missing" } else { "" };
         let message = format!(
-            "this recording was sampled: starts and durations on the GPU are estimates, and are marked \
-             `estimated`{missing}\ntry: recording with --mode trace, for a measured timeline"
+            "this recording was sampled, so GPU start times and durations are estimates, and are marked \
+             `estimated`{missing}\n\
+             try: recording with --mode trace, for a measured timeline"
         );
         notes.push(Note::new(NoteId::EstimatedTimeline, message));
     }

@@ -39,7 +39,7 @@ pub fn write(selection: &Selection, folder: &Path, progress: Progress) -> io::Re
                 fs::create_dir_all(&folder)?;
                 let file = File::create_new(folder.join(format!("{identity}.parquet"))).map_err(|error| {
                     let twice = format!(
-                        "process {} is in the traces twice\ntry: naming each trace once",
+                        "process {} appears in the traces twice\ntry: passing each trace only once",
                         process_events.process.pid
                     );
                     if error.kind() == io::ErrorKind::AlreadyExists { io::Error::other(twice) } else { error }

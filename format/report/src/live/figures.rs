@@ -150,7 +150,8 @@ impl<'a> Figures<'a> {
         lines.extend(self.step_line().map(|line| (Emphasis::Plain, line)));
         lines.push((Emphasis::Plain, self.memory_line()));
         if let State::Counting(age) = self.state {
-            let text = format!("These steps ran {} ago. A long sampled recording lists only some.", time(age));
+            let text =
+                format!("These steps ran {} ago. A long sampled recording keeps only some steps in full.", time(age));
             lines.push((Emphasis::Alarm, text));
         }
         lines
@@ -163,7 +164,7 @@ impl<'a> Figures<'a> {
             (State::Quiet(_), _) if self.process.recency.is_paused && self.process.recency.counted_ns.is_none() => {
                 "its recording is paused".to_owned()
             }
-            (State::Quiet(Some(idle)), _) => format!("no launch and no finished GPU work for {}", time(idle)),
+            (State::Quiet(Some(idle)), _) => format!("nothing launched or finished on the GPU for {}", time(idle)),
             (State::Quiet(None), _) => "it has launched no GPU work".to_owned(),
             (_, Some(step)) => {
                 let place = cells::place(self.selection.profile, step.line).map(|place| format!(" at {place}"));
@@ -196,7 +197,7 @@ impl<'a> Figures<'a> {
         parts.push(format!("peak {}{capacity}", bytes(memory.peak_bytes)));
         parts.push(match self.growth_bytes() {
             Some(0) => "not growing".to_owned(),
-            Some(growth) => format!("growing by {} a step", bytes(growth)),
+            Some(growth) => format!("growing by {} per step", bytes(growth)),
             None if memory.leaks.is_empty() => "growth unknown".to_owned(),
             None => format!("after growing steadily by {}", bytes(memory.leaked_bytes())),
         });

@@ -143,8 +143,10 @@ fn tables(figures: &Figures, rows: usize, width: usize) -> Vec<Vec<Line>> {
     let steps = steps.unwrap_or(1) as u64;
     let remark = |text: &str| vec![(Emphasis::Plain, String::new()), (Emphasis::Plain, text.to_owned())];
     let host = match () {
-        () if shown.has_only_launches() => remark("Host lines are unknown, as only launches were recorded."),
-        () if !stats::has_host_times(shown) => remark("Host lines are unknown, as no CUDA calls were recorded."),
+        () if shown.has_only_launches() => remark("Host time by line is unknown because only launches were recorded."),
+        () if !stats::has_host_times(shown) => {
+            remark("Host time by line is unknown because no CUDA calls were recorded.")
+        }
         () => table_lines(host::on_screen(shown, steps), rows, width),
     };
     let [layers, kernels] = screen::layers_and_kernels(shown, steps, |table| table_lines(table, rows, width));

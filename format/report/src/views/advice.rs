@@ -33,13 +33,13 @@ pub fn write(selection: &Selection, mut advice: Vec<Advice>, top: Option<usize>,
     let profile = selection.profile;
     let has_advice = !advice.is_empty();
     advice.truncate(top.unwrap_or(usize::MAX));
-    let period = if selection.typical().1.is_some() { "a step" } else { "in this run" };
+    let period = if selection.typical().1.is_some() { "per step" } else { "in this run" };
     let mut numbers = 1..;
     for group in advice.chunk_by(|a, b| a.confidence == b.confidence) {
         let (heading, bound) = match (group[0].confidence, group.iter().filter(|one| one.saves_time()).count()) {
-            (Confidence::High, 0 | 1) => ("Do this first", ""),
-            (Confidence::High, _) => ("Do this first (the savings overlap)", ""),
-            (Confidence::Low, _) => ("Worth trying", "Perhaps "),
+            (Confidence::High, 0 | 1) => ("Do this first", "Saves "),
+            (Confidence::High, _) => ("Do this first (the savings overlap)", "Saves "),
+            (Confidence::Low, _) => ("Worth trying", "May save "),
         };
         page.paragraph(heading)?;
         for (advice, number) in group.iter().zip(&mut numbers) {

@@ -29,7 +29,7 @@ pub fn missing(selection: &Selection, kinds: &[CounterKind], id: NoteId, what: &
         processes.filter(|process| process.counter_kind().is_some_and(|kind| kinds.contains(&kind))).peekable();
     let was_asked = asked.peek().is_some();
     if asked.any(|process| process.has_counters()) {
-        let message = format!("nothing that passes the filters has {what}\ntry: this view without them");
+        let message = format!("nothing that matches the filters has {what}\ntry: the same view without the filters");
         return Some(Note::new(NoteId::NothingSelected, message));
     }
     // If they were asked for, a note of the recording says why they are missing.

@@ -22,11 +22,11 @@ pub fn note(selection: &Selection) -> Option<Note> {
     Some(match selection.profile.dla.is_empty() {
         true => Note::new(
             NoteId::NoDla,
-            "no DLA was seen while this was recorded: only Jetson Xavier and some Orin boards have one",
+            "no DLA was found during the recording: only Jetson Xavier and some Orin boards have one",
         ),
         false => Note::new(
             NoteId::DlaWholeSystem,
-            "this is how long each core was powered, by any program on the whole system; filters do not narrow it",
+            "this is how long each core was powered on, for all programs on the system; filters do not apply to it",
         ),
     })
 }

@@ -23,7 +23,7 @@ const ERRORS: [(u32, &str); 12] = [
     (220, "an uncorrectable NVLink error, which points to the hardware"),
     (226, "an invalid access to a peer's memory, or a hardware error"),
     (700, "an illegal memory access"),
-    (702, "a kernel ran into the display driver's timeout"),
+    (702, "a kernel hit the display driver's timeout"),
     (710, "a device-side assert failed"),
     (714, "a kernel's stack overflowed or was corrupted"),
     (715, "an illegal instruction"),
@@ -69,7 +69,7 @@ pub fn write(profile: &Profile, ending: &Ending, top: Option<usize>, page: &mut 
 fn outcome(ending: &Ending) -> Option<String> {
     if let Some(signal) = ending.signal {
         let name = usize::from(signal).checked_sub(1).and_then(|index| SIGNALS.get(index));
-        return Some(name.map_or(format!("was ended by signal {signal}"), |name| format!("was ended by SIG{name}")));
+        return Some(name.map_or(format!("was killed by signal {signal}"), |name| format!("was killed by SIG{name}")));
     }
     let status = ending.status.map(|status| format!("exited with status {status}"));
     status.or_else(|| ending.is_running.then(|| "is still running".to_owned()))
@@ -109,17 +109,17 @@ pub fn caveats(standstill: &Standstill) -> Vec<&'static str> {
     let why_none = match standstill.fault {
         _ if !standstill.suspects().is_empty() => None,
         Some(fault) if !fault.is_in_window => Some(
-            "There are no suspects, because the fault came while no launches were being recorded. Record without \
-             --delay, --duration and --profile-from-start.",
+            "There are no suspects, because the fault happened while no launches were being recorded. Record \
+             without --delay, --duration and --profile-from-start.",
         ),
         Some(_) => Some(
             "There are no suspects: no recorded kernel is known to have been unfinished. The cause may be a copy, or \
              work that was not recorded.",
         ),
-        None => Some("No recorded kernel is running on it. It may wait for an event, a copy or a host function."),
+        None => Some("No recorded kernel is running on it. It may be waiting for an event, a copy or a host function."),
     };
-    let longer = "This list is longer than usual: without markers, which need the driver's stream writes, only the \
-                  program's own waits and CUPTI's records show what had finished.";
+    let longer = "This list is longer than usual because the driver lacks the stream writes that progress markers \
+        need. Only the program's own synchronizations and CUPTI's records show what had finished.";
     let earlier = "The cause may also have been launched before recording began.";
     let others = [(standstill.lacks_markers, longer), (standstill.may_precede_recording, earlier)];
     let others = others.into_iter().filter(|(applies, _)| *applies && !is_blocking).map(|(_, text)| text);
@@ -168,7 +168,7 @@ fn write_standstill(
     match (culprit, suspects.first(), standstill.fault) {
         (Some(culprit), _, Some(_)) => lines.push(format!("The culprit is {}.", describe(profile, culprit))),
         (Some(culprit), _, None) => {
-            lines.push(format!("It is in {}, {} earlier.", describe(profile, culprit), time(culprit.age_ns)));
+            lines.push(format!("It is running {}, {} earlier.", describe(profile, culprit), time(culprit.age_ns)));
         }
         (None, Some(first), _) => lines.push(format!(
             "{} may be the cause. The oldest was launched {} earlier.",
@@ -181,10 +181,15 @@ fn write_standstill(
     let is_noticed_later = |_: &&Fault| culprit.is_none_or(|culprit| !culprit.has(SuspectEvidence::BlockingLaunch));
     lines.extend(standstill.fault.filter(is_noticed_later).map(|fault| {
         let call = inert(&fault.call);
-        format!("The error came from {call}{}, but that is only where CUDA noticed it.", at(profile, fault.line))
+        format!("The error was returned by {call}{}, but that is only where CUDA noticed it.", at(profile, fault.line))
     }));
     lines.extend(standstill.blocked.first().map(|wait| {
-        format!("The host has waited in {}{} for {}.", inert(wait.call), at(profile, wait.line), time(wait.age_ns))
+        format!(
+            "The host has been blocked in {}{} for {}.",
+            inert(wait.call),
+            at(profile, wait.line),
+            time(wait.age_ns)
+        )
     }));
     let is_same_kind = |other: &&Standstill| other.fault.is_some() && standstill.fault.is_some();
     let later_faults = ending.standstills.iter().skip(1).filter(is_same_kind).count() as u64;
@@ -206,8 +211,8 @@ fn write_standstill(
             }
         } else if standstill.is_in_collective() {
             page.paragraph(
-                "A collective waits for other ranks, and none of them is in this trace. Give kerntap report the \
-                 traces of all hosts to see which one never came.",
+                "A collective is waiting for other ranks, and none of them is in this trace. Pass the traces of all \
+                 hosts to kerntap report to see which rank never reached it.",
             )?;
         }
         python_stacks::write_short(profile, standstill.process, &standstill.stacks, page)?;
@@ -220,7 +225,7 @@ fn write_standstill(
     if suspects.len() > 1 && !standstill.is_in_collective() {
         let next = if standstill.lacks_markers { "CUDA_LAUNCH_BLOCKING=1 kerntap" } else { "kerntap --pinpoint" };
         if standstill.fault.is_some() || !standstill.lacks_markers {
-            page.line(&format!("To narrow it to one launch, run the program again under {next}."), 2)?;
+            page.line(&format!("To narrow it down to one launch, run the program again under {next}."), 2)?;
         }
     }
     Ok(())

@@ -54,7 +54,7 @@ fn write_kinds(all: &Selection, kinds: &[KindSummary], about: &str, page: &mut P
 fn which_loop(all: &Selection, step: &StepSummary, kinds: usize) -> String {
     let kind = inert(&step.kind);
     if kinds > 1 {
-        return format!("The rest of this screen is about {kind}; --step-kind chooses another kind.");
+        return format!("The rest of this screen is about {kind}; use --step-kind to choose another kind.");
     }
     let place = cells::place(all.profile, step.line).map(|place| format!(" at {}", inert(&place)));
     let longest = || stats::kernels(all.steady()).first().map(|row| &all.profile.kernel(row.id).name.short);
@@ -62,12 +62,12 @@ fn which_loop(all: &Selection, step: &StepSummary, kinds: usize) -> String {
     let steps = count(step.steps as u64);
     let flag = if step.line.is_some() { "--step-at" } else { "--step-kernel" };
     match (&all.filter.step_range, step.kind.as_str()) {
-        (Some(_), _) => format!("The {steps} steps are the ranges called {kind}."),
-        (None, "loop") => format!("The {steps} steps are the loop{place}; {flag} chooses another."),
+        (Some(_), _) => format!("The {steps} steps are the ranges named {kind}."),
+        (None, "loop") => format!("The {steps} steps are the loop{place}; use {flag} to choose another."),
         (None, "graph replay") => {
-            format!("The {steps} steps are the graph replays{place}; {flag} chooses another loop.")
+            format!("The {steps} steps are the graph replays{place}; use {flag} to choose another loop.")
         }
-        (None, _) => format!("The {steps} steps are the {kind} loop{place}; {flag} chooses another."),
+        (None, _) => format!("The {steps} steps are the {kind} loop{place}; use {flag} to choose another."),
     }
 }
 
@@ -75,8 +75,8 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
     let steady = count(step.steady as u64);
     let warm_up = match (step.warm_up, count(step.disturbed as u64)) {
         (warm_up, _) if step.disturbed == 0 => format!("after {} warm-up", count(warm_up as u64)),
-        (0, disturbed) => format!("without {disturbed} disturbed"),
-        (warm_up, disturbed) => format!("without {} warm-up, {disturbed} disturbed", count(warm_up as u64)),
+        (0, disturbed) => format!("excluding {disturbed} disturbed"),
+        (warm_up, disturbed) => format!("excluding {} warm-up, {disturbed} disturbed", count(warm_up as u64)),
     };
     let about = if step.process.is_sampled { "~" } else { "" };
     let idle = if step.process.has_only_launches() { "idle or copying" } else { "idle" };
@@ -92,7 +92,7 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         let device = step.device.map(|device| format!(" on GPU {device}")).unwrap_or_default();
         let is_straggler = all.straggler().is_some_and(|rank| std::ptr::eq(rank.process, step.process));
         let why = if is_straggler { "the straggler" } else { "the busiest" };
-        remarks.push(format!("This is {process}{device}, {why}; --rank, --pid and --device choose another."));
+        remarks.push(format!("This is {process}{device}, {why}; use --rank, --pid or --device to choose another."));
     }
     let busy = step.median.map(|split| split.busy_share());
     if let Some((split, busy)) = step.median.zip(busy) {
@@ -110,13 +110,15 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
             let (wall, stretch) =
                 (time(unprofiled_ns), percent(100.0 * (split.wall_ns as f64 / unprofiled_ns as f64 - 1.0)));
             let remark = format!(
-                "Tracing added ~{stretch}: without it a step takes ~{wall}, and the advice is for that. --mode sample costs far less."
+                "Tracing added ~{stretch}; the advice is for the unprofiled step of ~{wall}. --mode sample has far \
+                 less overhead."
             );
             remarks.insert(0, remark);
         }
         let mean =
             step.mean_wall_ns.filter(|mean| mean.abs_diff(split.wall_ns) as f64 > NOTABLE * split.wall_ns as f64);
-        remarks.extend(mean.map(|mean| format!("What follows is for the mean step, of {}.", time(mean))));
+        remarks
+            .extend(mean.map(|mean| format!("The figures below are for the mean step, which takes {}.", time(mean))));
     } else {
         page.paragraph(&format!("{steady} steady steps, {warm_up}. The tables are for one step."))?;
     }
@@ -125,7 +127,7 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         remarks.push(format!("{who} no times for {} of the steps.", count(step.untimed as u64)));
     }
     if all.filter.narrows_work() {
-        remarks.push("Compute and copies are those that pass the filter.".to_owned());
+        remarks.push("Compute and copies include only what matches the filters.".to_owned());
     }
     let unsteady = step.unsteady_percent.filter(|share| *share >= NOTABLE_UNSTEADY_PERCENT);
     remarks.extend(unsteady.map(|share| format!("{} of GPU time is outside the steady steps.", percent(share))));
@@ -138,11 +140,11 @@ fn write_whole(all: &Selection, totals: &Totals, page: &mut Page) -> io::Result<
     let (about, busy, span) = (if totals.estimated { "~" } else { "" }, time(busy), time(span));
     page.paragraph(&format!("GPU busy {about}{busy} of {span}  {}  {}", bar(share), percent(100.0 * share)))?;
     let why = match all.step_summary() {
-        Some(steps) if steps.learning_shapes > 0 => "--shapes was learning until the last step",
-        Some(steps) if steps.disturbed > 0 => "Counters disturbed the steps",
+        Some(steps) if steps.learning_shapes > 0 => "--shapes was still capturing shapes in the last step",
+        Some(steps) if steps.disturbed > 0 => "Measuring counters disturbed the steps",
         Some(_) => "No step is steady",
-        None if all.filter.no_steps => "--no-steps is given",
+        None if all.filter.no_steps => "--no-steps was given",
         None => "No steps were found",
     };
-    page.line(&format!("  {why}, so the tables are for all of that time."), 2).map(|()| Some(share))
+    page.line(&format!("  {why}, so the tables cover that whole time."), 2).map(|()| Some(share))
 }

@@ -102,7 +102,7 @@ pub(crate) fn on_screen<'a>(selection: &'a Selection, steps: u64) -> Table<'a> {
             }
         };
     }
-    if knows_idle { titled!("The host holds the GPU back", "GPU idle") } else { titled!("The host's time", "Time") }
+    if knows_idle { titled!("GPU waits for the host in", "GPU idle") } else { titled!("Host time in", "Time") }
 }
 
 /// One row for each cause in each group of layers. Time that is in no layer has a row for each line.
@@ -131,13 +131,14 @@ pub fn note(selection: &Selection) -> Option<Note> {
     let command = command_line(&selection.profile.command);
     if selection.has_only_launches() {
         let message = format!(
-            "this sampled recording has only launches, so the GPU's idle time is unknown, and time in a synchronization or a \
-             copy cannot be told from other host time\ntry: kerntap --mode trace {command}"
+            "this sampled recording contains only launches, so the GPU's idle time is unknown, and time in \
+             synchronizations and copies cannot be separated from other host time\n\
+             try: kerntap --mode trace {command}"
         );
         return Some(Note::new(NoteId::NeedsTrace, message));
     }
-    let message = "this file has the GPU's work but no CUDA calls, so nothing is known about the host\n\
-                   try: recording again with the tool's API trace switched on, or with kerntap";
+    let message = "this file contains GPU work but no CUDA calls, so nothing is known about the host\n\
+         try: recording again with the tool's API tracing enabled, or with kerntap";
     (selection.profile.health.processes > 0 && !stats::has_host_times(selection))
         .then(|| Note::new(NoteId::NoCalls, message))
 }

@@ -19,8 +19,8 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
 }
 
 pub fn note(selection: &Selection) -> Option<Note> {
-    let message = "this trace has no lines or modules: none of the program's own code was on the stacks, or \
-                   they were not recorded, as with --no-python\n\
-                   try: NVTX ranges in the program, which serve as its layers";
+    let message = "this trace has no lines or modules: none of the program's own code was on the stacks, or they were \
+        not recorded, as with --no-python\n\
+        try: adding NVTX ranges to the program, which kerntap shows as layers";
     (!selection.has_lines()).then(|| Note::new(NoteId::NoLines, message))
 }

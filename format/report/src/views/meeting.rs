@@ -19,7 +19,7 @@ pub fn write(profile: &Profile, meeting: &Meeting, top: Option<usize>, page: &mu
     let mut findings = Vec::from_iter(meeting.mismatch.as_ref().map(|mismatch| out_of_order(profile, mismatch)));
     findings.extend(absent.iter().take(NAMED_RANKS).map(|rank| never_came(profile, rank)));
     if absent.len() > NAMED_RANKS {
-        findings.push(format!("{} more ranks never came either.", absent.len() - NAMED_RANKS));
+        findings.push(format!("{} more ranks never reached it either.", absent.len() - NAMED_RANKS));
     }
     if findings.is_empty() {
         findings.push(all_came(meeting).to_owned());
@@ -64,7 +64,7 @@ fn never_came(profile: &Profile, rank: &RankState) -> String {
             )
         }
     };
-    format!("{} never came to the collective: {why}.", capitalized(&rank.process.label()))
+    format!("{} never reached the collective: {why}.", capitalized(&rank.process.label()))
 }
 
 fn out_of_order(profile: &Profile, mismatch: &Mismatch) -> String {
@@ -78,11 +78,11 @@ fn out_of_order(profile: &Profile, mismatch: &Mismatch) -> String {
         (_, None) => format!("{rank} skipped {expected}{step}, which {other} launched"),
         (Some(Deviation::Skipped), Some(actual)) => format!("{rank} skipped {expected}{step}, and went on to {actual}"),
         (Some(Deviation::Swapped), Some(actual)) => {
-            format!("{rank} launched {actual} before {expected}{step}, and {other} launched them the other way round")
+            format!("{rank} launched {actual} before {expected}{step}, and {other} launched them in the opposite order")
         }
         (Some(Deviation::Added), Some(actual)) => format!("{rank} launched {actual}{step}, which {other} did not"),
         (Some(Deviation::Differs), Some(actual)) => {
-            format!("{rank} launched {actual} where {expected} was due{step}, as in {other}")
+            format!("{rank} launched {actual} instead of {expected}{step}, which {other} launched")
         }
         (None, Some(actual)) => format!("{rank} launched {actual} where {other} launched {expected}{step}"),
     };

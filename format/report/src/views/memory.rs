@@ -29,7 +29,7 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
         category "Category" => Cell::Whole(category_name(row.category)),
         bytes "Size" => Cell::Bytes(row.bytes),
         blocks "Blocks" => row.blocks.map_or(Cell::Null, Cell::Count),
-        growth_bytes "Growth a step" => row.growth_bytes.map_or(Cell::Null, Cell::Bytes),
+        growth_bytes "Growth/step" => row.growth_bytes.map_or(Cell::Null, Cell::Bytes),
         allocator "Allocator" => Cell::Whole(memory_summary::allocator_name(holder.allocator)),
         block_bytes "Block size" => holder.block_bytes.map_or(Cell::Null, Cell::Bytes),
     }
@@ -49,13 +49,15 @@ pub fn text(selection: &Selection, top: Option<usize>, page: &mut Page) -> io::R
     let growing: Vec<_> = folded.iter().skip(top).filter(|row| row.growth_bytes > 0).cloned().collect();
     page.table(holders(selection.profile, folded, shown.peak_bytes), Some(top))?;
     if !growing.is_empty() {
-        page.paragraph("These are smaller, but they grow:")?;
+        page.paragraph("These are smaller, but growing:")?;
         page.table(holders(selection.profile, growing, shown.peak_bytes), Some(top))?;
     }
     let gpus = stats::memory_by_gpu(selection);
     if gpus.len() > 1 {
         page.table(by_gpu(gpus), Some(GPU_ROWS))?;
-        page.paragraph("--rank, --pid and --device choose another GPU. CSV and JSON have the rows of all of them.")?;
+        page.paragraph(
+            "Use --rank, --pid or --device to choose another GPU. CSV and JSON include the rows of every GPU.",
+        )?;
     }
     Ok(true)
 }
@@ -88,7 +90,7 @@ fn by_gpu(mut gpus: Vec<MemorySummary<'_>>) -> Table<'_> {
         device "GPU" => Cell::Id(gpu.device.into()),
         peak_bytes "Peak" => Cell::Bytes(gpu.peak_bytes),
         reserved_bytes "Reserved" => gpu.reserved_bytes.map_or(Cell::Null, Cell::Bytes),
-        growth_bytes "Growth a step" => gpu.growth_bytes.map_or(Cell::Null, Cell::Bytes),
+        growth_bytes "Growth/step" => gpu.growth_bytes.map_or(Cell::Null, Cell::Bytes),
     }
 }
 
@@ -149,7 +151,7 @@ pub(super) fn holders(profile: &Profile, rows: Vec<Folded>, whole_bytes: u64) ->
         percent "Share" => Cell::share(Some(row.bytes), row.category.map(|_| whole_bytes)),
         blocks "Blocks" => row.blocks.map_or(Cell::Null, Cell::Count),
         block_bytes "Each" => row.holder.block_bytes.map_or(Cell::Null, Cell::Bytes),
-        growth_bytes "Growth a step" => if row.growth_bytes > 0 { Cell::Bytes(row.growth_bytes) } else { Cell::Null },
+        growth_bytes "Growth/step" => if row.growth_bytes > 0 { Cell::Bytes(row.growth_bytes) } else { Cell::Null },
     }
 }
 
@@ -169,7 +171,8 @@ pub fn filter_note(selection: &Selection) -> Option<Note> {
         return None;
     }
     if !stats::has_memory(selection) || filter.layer.is_some() && stats::memory(selection).is_empty() {
-        let message = "no memory at the peak passes the filters\ntry: --view memory without them, to see what there is";
+        let message = "no memory at the peak matches the filters\n\
+             try: --view memory without the filters, to see what the trace contains";
         return Some(Note::new(NoteId::NothingSelected, message));
     }
     let given = [
@@ -179,8 +182,7 @@ pub fn filter_note(selection: &Selection) -> Option<Note> {
     ];
     let ignored: Vec<_> = given.into_iter().filter(|(_, is_given)| *is_given).map(|(flag, _)| flag).collect();
     let message = format!(
-        "{} cannot narrow this view, which shows the peak of the whole run\n\
-         try: --layer, --rank, --pid or --device",
+        "{} cannot filter this view, which shows the peak of the whole run\ntry: --layer, --rank, --pid or --device",
         ignored.join(" and ")
     );
     (!ignored.is_empty()).then(|| Note::new(NoteId::IgnoredOption, message))

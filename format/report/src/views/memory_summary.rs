@@ -66,7 +66,7 @@ pub fn lines(selection: &Selection, memory: &MemorySummary, page: &mut Page) -> 
     }
     match memory.growth_bytes {
         Some(0) => line += ", not growing",
-        Some(growth) => line += &format!(", growing by {} a step", bytes(growth)),
+        Some(growth) => line += &format!(", growing by {} per step", bytes(growth)),
         None if memory.leaks.is_empty() => {}
         None => line += &format!(", after growing steadily by {}", bytes(memory.leaked_bytes())),
     }

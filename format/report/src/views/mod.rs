@@ -65,41 +65,57 @@ const fn view(name: &'static str, about: &'static str, table: MakeTable) -> View
 
 /// The first is the default.
 pub static VIEWS: &[View] = &[
-    view("summary", "One screen that says why the step is slow", kernels::table),
+    view("summary", "A one-screen summary of why the step is slow", kernels::table),
     view("kernels", "GPU time by kernel", kernels::table),
-    View { note: timeline_note, ..view("launches", "Every kernel, in order", launches::table) },
+    View { note: timeline_note, ..view("launches", "Every kernel launch, in order", launches::table) },
     View { note: layers::note, ..view("layers", "GPU time by nn.Module or NVTX range", layers::table) },
     View { note: layers::note, ..view("classes", "GPU time by module class", classes::table) },
     View { note: lines::note, ..view("lines", "GPU time by Python line", lines::table) },
-    View { note: ops::note, ..view("ops", "Shapes, FLOPs and rates of PyTorch ops; needs --shapes", ops::table) },
-    View { note: steps::note, ..view("steps", "Compute, communication, copies and idle in each step", steps::table) },
-    View { note: calls_note, ..view("gaps", "Idle time by cause and line", gaps::table) },
-    View { note: host::note, ..view("host", "Host time by layer and line, and the GPU's wait for it", host::table) },
+    View { note: ops::note, ..view("ops", "Shapes, FLOPs and throughput of PyTorch ops; needs --shapes", ops::table) },
+    View {
+        note: steps::note,
+        ..view("steps", "Compute, communication, copy and idle time of each step", steps::table)
+    },
+    View { note: calls_note, ..view("gaps", "GPU idle time by cause and line", gaps::table) },
+    View {
+        note: host::note,
+        ..view("host", "Host time by layer and line, and how long the GPU waits for it", host::table)
+    },
     View {
         note: memory::note,
         filter_note: memory::filter_note,
         text: Some(memory::text),
         ..view("memory", "What fills the GPU's memory at its peak, by layer and line", memory::table)
     },
-    view("tensor", "What uses tensor cores, and what could", tensor::table),
+    view("tensor", "Which kernels use tensor cores, and which could", tensor::table),
     View {
         text: Some(advice::text),
-        ..view("advice", "What to change, by the time that it would save", advice::table)
+        ..view("advice", "What to change, ordered by the time that it would save", advice::table)
     },
     View { note: calls_note, ..view("api", "Host time by CUDA call", api::table) },
     view("ranges", "GPU time by NVTX range", ranges::table),
     View {
         note: stalls::note,
         text: Some(stalls::text),
-        ..view("stalls", "Why warps wait, by kernel and layer; needs --stalls", stalls::table)
+        ..view("stalls", "Warp stall reasons by kernel and layer; needs --stalls", stalls::table)
     },
     View {
         note: utilization::note,
         text: Some(utilization::text),
-        ..view("utilization", "Compute-bound or memory-bound; needs --utilization", utilization::table)
+        ..view(
+            "utilization",
+            "Whether kernels are compute-bound or memory-bound; needs --utilization",
+            utilization::table,
+        )
     },
-    View { note: metrics::note, ..view("metrics", "Counters by kernel and layer; needs --metrics", metrics::table) },
-    View { note: ranks::note, ..view("ranks", "Each rank's waiting and transfer, and the straggler", ranks::table) },
+    View {
+        note: metrics::note,
+        ..view("metrics", "Hardware counters by kernel and layer; needs --metrics", metrics::table)
+    },
+    View {
+        note: ranks::note,
+        ..view("ranks", "Each rank's wait and transfer time, and which rank is the straggler", ranks::table)
+    },
     view("collectives", "Communication by op, group, size, layer and line", collectives::table),
     View { note: dla::note, ..view("dla", "How long each DLA core of a Jetson was active", dla::table) },
     View {
@@ -115,8 +131,8 @@ pub(crate) fn notes(selection: &Selection) -> Vec<Note> {
 }
 
 fn work_filter_note(selection: &Selection) -> Option<Note> {
-    let message = "nothing in the trace passes the filters\n\
-                   try: --view kernels, layers or steps without them, to see what there is";
+    let message = "nothing in the trace matches the filters\n\
+         try: --view kernels, layers or steps without the filters, to see what the trace contains";
     steps::filter_note(selection)
         .or_else(|| selection.matches_nothing().then(|| Note::new(NoteId::NothingSelected, message)))
 }

@@ -3,13 +3,13 @@
 use kerntap_analysis::{Note, NoteId, Selection, command_line};
 
 pub fn timeline_note(selection: &Selection) -> Option<Note> {
-    let problem = "this view needs the full timeline, and sampling does not measure each launch's own times";
+    let problem = "this view needs the full timeline, and sample mode does not time every launch";
     selection.is_sampled().then(|| note(selection, problem))
 }
 
 pub fn calls_note(selection: &Selection) -> Option<Note> {
-    let problem =
-        "this view needs copies and other calls, and the kerntap that sampled this recording saw only launches";
+    let problem = "this view needs copies and other CUDA calls, and the kerntap version that sampled this run \
+        recorded only launches";
     selection.has_only_launches().then(|| note(selection, problem))
 }
 

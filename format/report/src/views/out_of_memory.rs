@@ -61,14 +61,15 @@ fn state(memory: &MemorySummary, death: &OutOfMemory) -> String {
     let parts = parts.into_iter().filter(|(_, size)| *size > 0).chain(evidence.free_bytes.map(|free| ("free", free)));
     let parts: Vec<_> = parts.map(|(name, size)| format!("{name} {}", bytes(size))).collect();
     let mut text = if parts.is_empty() {
-        "It held nothing.".to_owned()
+        "The process held no memory.".to_owned()
     } else {
         format!("At that moment: {}.", parts.join(" · "))
     };
     if evidence.is_limited {
         let limit = (evidence.tensor_bytes + evidence.cached_bytes).saturating_add(death.failure.requested_bytes);
         text += &format!(
-            " The GPU had room, so the process is limited to less than {} (set_per_process_memory_fraction).",
+            " The GPU had enough free memory, so the process is limited to less than {} \
+             (set_per_process_memory_fraction).",
             bytes(limit)
         );
     }
@@ -84,15 +85,17 @@ fn cause(profile: &Profile, memory: &MemorySummary, death: &OutOfMemory) -> Stri
     let why = match cause {
         FailureCause::Leak => format!("a leak: {}", leak(profile, memory, evidence.leaked_bytes)),
         FailureCause::Fragmentation => {
-            format!("fragmentation: {cached} of PyTorch's cache was free, but in pieces that were too small")
+            format!("fragmentation: {cached} of PyTorch's cache was free, but in blocks that were too small")
         }
         FailureCause::RequestTooLarge => {
-            format!("this one request, which is larger than the GPU's {}", bytes(memory.device_bytes.unwrap_or(0)))
+            format!("this single request, which is larger than the GPU's {}", bytes(memory.device_bytes.unwrap_or(0)))
         }
         FailureCause::OtherProcesses if memory.is_shared_with_host => {
             format!("the rest of the system, which shares the GPU's memory and held {outside}")
         }
-        FailureCause::OtherProcesses => format!("other processes: with the contexts, they held {outside}"),
+        FailureCause::OtherProcesses => {
+            format!("other processes, which together with the CUDA contexts held {outside}")
+        }
         FailureCause::OtherLibraries => {
             format!("other libraries, which held {} outside PyTorch's allocator", bytes(evidence.driver_bytes))
         }
@@ -105,7 +108,7 @@ fn cause(profile: &Profile, memory: &MemorySummary, death: &OutOfMemory) -> Stri
             "the batch: its activations needed at least {}",
             bytes(evidence.activation_bytes.saturating_add(death.failure.requested_bytes))
         ),
-        FailureCause::ProcessLimit => "the limit on the process".to_owned(),
+        FailureCause::ProcessLimit => "the process's memory limit".to_owned(),
     };
     format!("The cause is {why}.")
 }
@@ -115,9 +118,9 @@ fn leak(profile: &Profile, memory: &MemorySummary, leaked_bytes: u64) -> String 
     let place = largest.and_then(|holder| cells::place(profile, holder.line)).map(|place| format!(" at {place}"));
     let size = largest.and_then(|holder| holder.block_bytes).map(|size| format!(" in blocks of {} bytes", count(size)));
     let source = place.or(size).unwrap_or_default();
-    let source = if memory.leaks.len() > 1 && !source.is_empty() { format!(", most of all{source},") } else { source };
+    let source = if memory.leaks.len() > 1 && !source.is_empty() { format!(", mostly{source},") } else { source };
     match memory.growth_bytes {
-        Some(growth) => format!("memory grew{source} by {} a step, to {}", bytes(growth), bytes(leaked_bytes)),
+        Some(growth) => format!("memory grew{source} by {} per step, to {}", bytes(growth), bytes(leaked_bytes)),
         None => format!("memory grew steadily{source} to {}", bytes(leaked_bytes)),
     }
 }
@@ -130,7 +133,7 @@ fn remedy(selection: &Selection, memory: &MemorySummary, death: &OutOfMemory) ->
         },
         Some(FailureCause::Fragmentation) => "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
         Some(FailureCause::RequestTooLarge) => {
-            "Check the sizes that go into it, such as an unintended broadcast, or do the work in chunks"
+            "Check the sizes of its inputs, for example for an unintended broadcast, or do the work in chunks"
         }
         Some(FailureCause::OtherProcesses) if memory.is_shared_with_host => {
             "Free host memory: close other programs, or use fewer data loader workers"
@@ -150,8 +153,8 @@ fn remedy(selection: &Selection, memory: &MemorySummary, death: &OutOfMemory) ->
             "Use a smaller batch or shorter sequences. In training, accumulate gradients, checkpoint activations or use \
              autocast; otherwise run under torch.no_grad()"
         }
-        Some(FailureCause::ProcessLimit) => "Raise the fraction, or release the largest holders sooner",
-        None => "Release the largest holders sooner, or make them smaller",
+        Some(FailureCause::ProcessLimit) => "Raise the fraction, or free the largest allocations sooner",
+        None => "Free the largest allocations sooner, or make them smaller",
     };
     remedy.to_owned()
 }

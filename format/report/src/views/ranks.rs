@@ -36,14 +36,15 @@ pub fn note(selection: &Selection) -> Option<Note> {
     let ranks = selection.ranks();
     let message = match ranks.len() {
         0 | 1 => {
-            "this view compares the ranks of a job, and there are fewer than two\n\
-                  try: kerntap in front of torchrun, or of each rank's command under srun or mpirun; then report all the traces together"
+            "this view compares the ranks of a job, and the trace has fewer than two\n\
+             try: putting kerntap in front of torchrun, or of each rank's command under srun or mpirun, and then \
+             reporting on all the traces together"
         }
         _ if ranks.iter().any(|rank| rank.wait_ns.is_some()) => return None,
         _ if selection.has_only_launches() => return super::needs_trace::calls_note(selection),
         _ => {
-            "waiting is not known, as no collective was found in two ranks at the same time\n\
-              try: the traces of one run, recorded over the same steps"
+            "wait times are unknown because no collective was found in two ranks at the same time\n\
+             try: traces from the same run, recorded over the same steps"
         }
     };
     Some(Note::new(NoteId::NoRanks, message))

@@ -85,7 +85,7 @@ pub fn conclude(all: &StallMix, profile: &Profile, page: &mut Page) -> io::Resul
     let Some(first) = all.stalls(profile).into_iter().find(|stall| stall.reason.is_stall()) else { return Ok(()) };
     let is_continuous = profile.processes.iter().any(|process| process.counter_kind() == Some(CounterKind::Stalls));
     let layers = match is_continuous && profile.has_layers() {
-        true => " Layers' stalls are apportioned by time; --stalls=exact measures each.",
+        true => " Stalls are split among layers by time; --stalls=exact measures each layer.",
         false => "",
     };
     page.paragraph(&format!("Warps spend {} of their time {}{layers}", percent(first.percent), explain(&first)))
@@ -97,7 +97,8 @@ pub fn note(selection: &Selection) -> Option<Note> {
         let kinds = [CounterKind::Stalls, CounterKind::ExactStalls];
         return counters::missing(selection, &kinds, NoteId::NoStalls, "stall reasons", "--stalls");
     }
-    let message = "a kernel's samples are apportioned to its layers and steps by time, so it stalls alike in all of them\n\
-                   try: recording with --stalls=exact, which measures each layer's own launches";
+    let message = "a kernel's samples are split among its layers and steps by time, so it shows the same stalls in \
+        all of them\n\
+        try: recording with --stalls=exact, which measures each layer's own launches";
     rows.iter().any(|(.., mix)| mix.apportioned).then(|| Note::new(NoteId::StallsApportioned, message))
 }

@@ -41,9 +41,11 @@ pub fn kinds<'a>(selection: &'a Selection) -> Table<'a> {
 /// Says why there are no steps.
 pub fn note(selection: &Selection) -> Option<Note> {
     let message = match &selection.filter {
-        Filter { no_steps: true, .. } => "--no-steps is given, so there are no steps\ntry: leaving it out".to_owned(),
+        Filter { no_steps: true, .. } => {
+            "--no-steps was given, so there are no steps\ntry: the same command without --no-steps".to_owned()
+        }
         Filter { step_range: Some(name), .. } => {
-            format!("no NVTX range is called {name:?}\ntry: --view ranges, which lists them")
+            format!("no NVTX range is named {name:?}\ntry: --view ranges, which lists them")
         }
         Filter { step_at: Some(line), .. } => format!(
             "the program does not launch GPU work from {line} more than once\n\
@@ -53,8 +55,9 @@ pub fn note(selection: &Selection) -> Option<Note> {
             "fewer than two launches have a kernel name that matches {:?}\ntry: --view kernels, which lists them",
             pattern.as_str()
         ),
-        _ => "no steps were found: no loop of three or more iterations does a real share of the work\n\
-              try: --step-at FILE:LINE or --step-kernel REGEX to name the loop, or an NVTX range and --step-range NAME"
+        _ => "no steps were found: no loop of three or more iterations does a significant share of the work\n\
+             try: --step-at FILE:LINE or --step-kernel REGEX to name the loop, or an NVTX range and --step-range \
+             NAME"
             .to_owned(),
     };
     (!selection.has_steps()).then(|| Note::new(NoteId::NoSteps, message))
@@ -70,7 +73,7 @@ pub fn filter_note(selection: &Selection) -> Option<Note> {
     let names = selection.step_kind_names();
     let wanted = step_kind.as_ref().filter(|wanted| !names.iter().any(|name| name.eq_ignore_ascii_case(wanted)))?;
     let message = format!(
-        "no kind of step is called {wanted:?}; this trace has {}\ntry: --step-kind {}",
+        "no kind of step is named {wanted:?}; this trace has {}\ntry: --step-kind {}",
         names.join(", "),
         command_line(&[names.first()?.to_string()])
     );

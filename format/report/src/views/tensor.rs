@@ -17,6 +17,6 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
         tensor_cores "Tensor cores" => cells::tensor_cores(profile, row.kernel),
         evidence "Evidence" => Cell::text(profile.kernel(row.kernel).tensor_cores.evidence.as_deref()),
         eligible "" => row.is_eligible(profile).map_or(Cell::Null, Cell::Bool),
-        reason "Could, but" => Cell::text(row.reason.clone()),
+        reason "Why not" => Cell::text(row.reason.clone()),
     }
 }

@@ -59,7 +59,7 @@ pub fn conclude(all: &Usage, page: &mut Page) -> io::Result<()> {
     let known: Vec<_> =
         units.iter().filter_map(|(unit, share)| Some(format!("{unit} at {}", percent((*share)?)))).collect();
     page.paragraph(&match known.is_empty() {
-        true => "The kernels are too short for the samples of --utilization.".to_owned(),
+        true => "The kernels are too short for the sampling interval of --utilization.".to_owned(),
         false => format!("While kernels run: {} of the peak.", known.join(" and ")),
     })
 }
@@ -70,8 +70,8 @@ pub fn note(selection: &Selection) -> Option<Note> {
         let kinds = [CounterKind::Utilization];
         return counters::missing(selection, &kinds, NoteId::NoUtilization, "utilization samples", "--utilization");
     }
-    let message = "a sample covers the whole GPU for about 100 µs: a blended row had less than half of its samples to \
-                   itself, so its figures are partly those of its neighbours\n\
-                   try: recording with --metrics basic, which measures single launches";
+    let message = "a sample covers the whole GPU for about 100 µs. A blended row shared more than half of its samples \
+        with other kernels, so its figures partly reflect theirs\n\
+        try: recording with --metrics basic, which measures single launches";
     rows.iter().any(|(.., usage)| usage.is_blended()).then(|| Note::new(NoteId::UtilizationBlended, message))
 }

@@ -41,7 +41,9 @@ fn metrics_are_by_kernel_and_layer_on_their_scales() {
     assert_eq!(reports.rows("metrics", keys), expected);
     assert_eq!(reports.json("summary")["metrics"], reports.json("metrics")["rows"]);
     let screen = reports.text("summary");
-    assert!(screen.contains("first a dram__bytes.sum 4.10 kB") && screen.contains("median of 8, without 2 disturbed"));
+    assert!(
+        screen.contains("first a dram__bytes.sum 4.10 kB") && screen.contains("median of 8, excluding 2 disturbed")
+    );
     reports.filter.steps = Some(StepFilter::Numbers(5..6));
     assert_eq!(reports.rows("metrics", "name value"), ["second 0.75"]);
     reports.filter.steps = Some(StepFilter::Steady);
@@ -137,7 +139,7 @@ fn continuous_stalls_are_apportioned_to_layers_by_time() {
     assert_eq!(reports.notes("stalls"), ["stalls-apportioned"]);
     assert!(reports.text("stalls").contains("memory: waiting for data from global or local memory (long_scoreboard)"));
     let screen = reports.text("summary");
-    assert!(screen.contains("net/b 150 µs 33% novel 50%, memory 12%") && screen.contains("apportioned by time"));
+    assert!(screen.contains("net/b 150 µs 33% novel 50%, memory 12%") && screen.contains("among layers by time"));
     reports.filter.layer = "net/a".parse().ok();
     assert_eq!(reports.rows("stalls", keys)[0], "shared null long_scoreboard 25.0 75 true");
     assert_eq!(reports.rows("stalls", keys).len(), 6);

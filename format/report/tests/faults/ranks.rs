@@ -31,7 +31,7 @@ fn waiting_for_a_rank_that_still_launches_is_no_alarm() {
         }
         other.progress(ProgressReason::Asked, &[]);
         let report = Report::of([other, stuck_in(after(1, &[ALL_REDUCE]), ALL_REDUCE)]);
-        let names_it = report.alarm().map(|alarm| alarm.contains("Rank 0 never came"));
+        let names_it = report.alarm().map(|alarm| alarm.contains("Rank 0 never reached"));
         assert_eq!(names_it, (!is_evaluating).then_some(true));
         assert_eq!(report.json("summary")["ending"]["cause"].is_null(), is_evaluating);
     }
@@ -43,7 +43,7 @@ fn a_rank_that_has_exited_is_named() {
     other.add(Record::ProcessExit(Exit::Status(1)));
     other.end();
     let alarm = Report::of([stuck_in(after(0, &[ALL_REDUCE]), ALL_REDUCE), other]).alarm().unwrap();
-    assert!(alarm.contains("Rank 1 never came to the collective: it has exited with status 1."), "{alarm}");
+    assert!(alarm.contains("Rank 1 never reached the collective: it has exited with status 1."), "{alarm}");
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn a_leak_that_kills_the_run_leads_the_screen() {
     let (cause, screen) = die(program, 13, 500, 100);
     assert_eq!(cause, "leak");
     assert_eq!(screen.lines().nth(2), Some("Out of memory in step 19: train.py:13 asked for 500 MB."));
-    assert!(screen.contains("at train.py:13 by 500 MB a step"));
+    assert!(screen.contains("at train.py:13 by 500 MB per step"));
 }
 
 #[test]

@@ -24,7 +24,9 @@ fn a_leak_has_its_line_and_its_exact_rate() {
         assert_eq!(trace.rows("advice", &["id", "line", "saving_ns"])[0], json!(["memory-growth", 13, null]));
     }
     let text = run(60, |program, _| _ = program.tensor(13, 2 * MB)).text("summary");
-    assert!(text.contains("1. GPU memory grows by 2.00 MB a step, and the GPU will be full in about 4,900 more steps"));
+    assert!(
+        text.contains("1. GPU memory grows by 2.00 MB per step, and the GPU will be full in about 4,900 more steps")
+    );
 }
 
 #[test]
@@ -100,7 +102,7 @@ fn without_python_a_leak_is_named_by_its_size() {
     let mut program = Program::new();
     program.steps(50, |program, _| program.malloc(4 << 20));
     let trace = program.exit(0);
-    assert!(trace.text("advice").contains("4.19 MB a step, in blocks of 4,194,304 bytes"));
+    assert!(trace.text("advice").contains("4.19 MB per step, in blocks of 4,194,304 bytes"));
 
     let document = trace.json("summary", &Filter { no_steps: true, ..Filter::default() });
     assert_eq!(document["memory"]["growth_bytes"], json!(null));

@@ -66,24 +66,27 @@ impl Failure {
             _ if is(&BUSY) || self == ALREADY_SAMPLED => (
                 NoteId::CountersBusy,
                 "another process is using them",
-                "again without the other profiler or rank; with DCGM, dcgmi profile --pause".to_owned(),
+                "running again without the other profiler or rank; with DCGM, run dcgmi profile --pause first"
+                    .to_owned(),
             ),
             _ if is(&UNSUPPORTED) => (
                 NoteId::CountersUnsupported,
-                "this GPU does not offer them",
-                format!("a whole GPU from Turing on; on an older one, {}", nvprof_command(request)),
+                "this GPU does not support them",
+                format!("a whole GPU (not a partition), Turing or newer; on an older one, {}", nvprof_command(request)),
             ),
             // Some of the functions report a refusal as an unknown error.
             Self::Returned(..) if is(&DENIED) || is_for_admins(&machine) => (
                 NoteId::CountersDenied,
-                "this user may not read them",
-                format!("{}; kerntap doctor shows how to open them to all", machine.privilege_remedy()),
+                "this user lacks permission to read them",
+                format!("{}; kerntap doctor shows how to enable them for all users", machine.privilege_remedy()),
             ),
-            _ => {
-                (NoteId::CountersFailed, "CUPTI failed", "kerntap doctor, and no other profiler on this GPU".to_owned())
-            }
+            _ => (
+                NoteId::CountersFailed,
+                "CUPTI failed",
+                "kerntap doctor, and check that no other profiler is using this GPU".to_owned(),
+            ),
         };
-        Note::new(id, format!("counters are missing, as {what}: {}\ntry: {remedy}", self.cause(cupti)))
+        Note::new(id, format!("counters are missing because {what}: {}\ntry: {remedy}", self.cause(cupti)))
     }
 }
 

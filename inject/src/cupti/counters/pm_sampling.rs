@@ -33,7 +33,7 @@ impl Chip {
         let mut chip = Self::of(cupti, device, CUpti_ProfilerType::CUPTI_PROFILER_TYPE_PM_SAMPLING)?;
         if cupti.version < CUDA_12_8 && has_several_gpus() {
             let remedy = "the libcupti of CUDA 12.8 or later";
-            return Err(Failure::Defect { what: "may sample another of the machine's GPUs", remedy });
+            return Err(Failure::Defect { what: "may sample the wrong GPU on a machine with several", remedy });
         }
         // SAFETY: the buffer has the size that is given with it.
         let availability = host::image(|image, size| unsafe {

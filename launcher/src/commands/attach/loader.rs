@@ -93,7 +93,7 @@ impl Caller<'_> {
                 return Ok(descriptor);
             }
             self.call("syscall", &[libc::SYS_close as u64, descriptor])?;
-            Err(written.err().unwrap_or(anyhow!("it has no room for the library")))
+            Err(written.err().unwrap_or(anyhow!("kerntap's library could not be copied into its memory")))
         });
         self.call("munmap", &[start, bytes + BLOCK])?;
         filled
@@ -139,6 +139,6 @@ pub fn start(pid: u32, memory: &Memory, settings: &Settings) -> Result<u64> {
     memory.write(data, &plan)?;
     caller.call("mprotect", &[code, BLOCK, (libc::PROT_READ | libc::PROT_EXEC) as u64])?;
     caller.thread.call(memory, library.way_back, create, &[thread, 0, code, data])?;
-    ensure!(memory.word(thread)? != 0, "it could not start a thread\ntry: raising its limits on threads and memory");
+    ensure!(memory.word(thread)? != 0, "it could not start a thread\ntry: raising its thread and memory limits");
     Ok(data + MAILBOX as u64)
 }

@@ -25,11 +25,11 @@ use crate::record::{collect, dla, docker, gpu_memory, sudo};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The process, or a parent of those that use the GPU
+    /// The process to record, or a parent of the processes that use the GPU
     #[arg(value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     #[arg(required_unless_present = "container")]
     process: Option<u32>,
-    /// The processes of this Docker container that use the GPU
+    /// Record the processes that use the GPU in this Docker container
     #[arg(long, value_name = "NAME", conflicts_with = "process")]
     container: Option<OsString>,
     #[command(flatten)]
@@ -40,15 +40,17 @@ impl Arguments {
     pub fn conflict(&self) -> Option<&'static str> {
         match self.recording {
             Recording { mode: ModeChoice::Sample, .. } => Some(
-                "sampling must be there before CUDA starts: run kerntap --mode sample COMMAND, or attach without it",
+                "sampling must be set up before CUDA is initialized: run kerntap --mode sample COMMAND, or attach \
+                 without --mode sample",
             ),
             Recording { graphs: Graphs::Sample | Graphs::Whole, .. } => Some(
-                "--graphs must be there before any graph is made, or the program would crash: \
-                 run kerntap --graphs with the COMMAND, or attach without it",
+                "--graphs must be set before any graph is created, or the program would crash: run kerntap --graphs \
+                 CHOICE COMMAND, or attach without it",
             ),
-            _ if self.recording.counters.kind().is_some() => {
-                Some("counters must be there before CUDA starts: run kerntap with the COMMAND, or attach without them")
-            }
+            _ if self.recording.counters.kind().is_some() => Some(
+                "hardware counters must be set up before CUDA is initialized: run kerntap OPTIONS COMMAND, or attach \
+                 without counters",
+            ),
             _ => self.recording.conflict(),
         }
     }
@@ -64,7 +66,7 @@ fn record(arguments: &Arguments, destination: &Destination) -> Result<()> {
     let options = &arguments.recording;
     let (name, pid, container) = match &arguments.container {
         Some(name) => docker::find_container(name).map(|(id, pid)| (name.display().to_string(), pid, Some(id)))?,
-        None => arguments.process.map(|pid| (pid.to_string(), pid, None)).context("no process was named")?,
+        None => arguments.process.map(|pid| (pid.to_string(), pid, None)).context("no process was given")?,
     };
     let (command, targets) = targets::find(pid, container.as_deref()).map_err(|why| refusal(&name, &why))?;
     let folder = destination.create_folder()?;
@@ -92,7 +94,7 @@ fn record(arguments: &Arguments, destination: &Destination) -> Result<()> {
         return Err(why_not_recorded(&name, pid, &targets, &outcomes));
     }
     let note =
-        |(target, why)| Note::new(NoteId::AttachFailed, format!("process {target} was not recorded in full: {why}"));
+        |(target, why)| Note::new(NoteId::AttachFailed, format!("process {target} was only partly recorded: {why}"));
     let notes: Vec<Note> = failures(&targets, &outcomes).map(note).chain(removed).collect();
     let observed = [dla.finish(), memory.finish(None)].concat();
     collect::write(destination, &folder, command, &notes, observed)?;
@@ -114,7 +116,10 @@ pub fn record_all(
         let record =
             |&target: &u32| scope.spawn(move || session::record(target, settings, folder, || has_started(target)));
         let threads: Vec<_> = targets.iter().map(record).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a fault in kerntap")))).collect()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("an internal error in kerntap"))))
+            .collect()
     })
 }
 
@@ -126,7 +131,7 @@ pub fn why_not_recorded(name: &str, pid: u32, targets: &[u32], outcomes: &[Resul
     match failures(targets, outcomes).next() {
         Some((target, why)) if target == pid => refusal(name, why),
         Some((target, why)) => refusal(name, &format!("in its child {target}: {why}")),
-        None if outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Ended))) => refusal(name, &"it has ended"),
+        None if outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Ended))) => refusal(name, &"it has exited"),
         None => refusal(name, &targets::WITHOUT_CUDA),
     }
 }

@@ -56,7 +56,9 @@ pub fn stop_a_thread(pid: u32, memory: &Memory) -> Result<Stopped> {
         return Err(refusal);
     }
     bail!(
-        "for {PATIENCE:?}, every thread was in the allocator, the loader or a lock, and nothing was changed\ntry: again"
+        "timed out after {PATIENCE:?} because every thread was inside the allocator, the dynamic loader or a lock; \
+         the process was not modified\n\
+         try: attaching again"
     )
 }
 

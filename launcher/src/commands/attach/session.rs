@@ -78,7 +78,8 @@ pub fn record(pid: u32, settings: &Settings, folder: &Folder, has_started: impl 
         match Stage::of(stage) {
             Some(Stage::Loading) => ensure!(
                 began.elapsed() < START_PATIENCE,
-                "it did not load the library within {START_PATIENCE:?}\ntry: again, once it has finished starting up"
+                "it did not load kerntap's library within {START_PATIENCE:?}\n\
+                 try: attaching again after it has finished starting up"
             ),
             Some(Stage::Recording) => {
                 if let Some(has_started) = has_started.take() {
@@ -87,7 +88,11 @@ pub fn record(pid: u32, settings: &Settings, folder: &Folder, has_started: impl 
                 }
             }
             Some(Stage::NotLoaded) => {
-                bail!("it could not load the library: {}\ntry: kerntap COMMAND, to start it instead", remote.message())
+                bail!(
+                    "it could not load kerntap's library: {}\n\
+                     try: kerntap COMMAND, to start the program under kerntap instead",
+                    remote.message()
+                )
             }
             Some(Stage::WithoutCuda) => return Ok(Outcome::WithoutCuda),
             Some(Stage::Finished) => break,
@@ -110,6 +115,9 @@ pub fn record(pid: u32, settings: &Settings, folder: &Folder, has_started: impl 
         stuck.part_has_grown();
     }
     write_failure.map_or(Ok(Outcome::Recorded), |error| {
-        Err(anyhow!("the trace could not be written: {error}\ntry: -o with a path on a disk that has room; with sudo, TMPDIR on such a disk"))
+        Err(anyhow!(
+            "the trace could not be written: {error}\n\
+             try: -o with a path on a disk that has free space; with sudo, also set TMPDIR to such a disk"
+        ))
     })
 }

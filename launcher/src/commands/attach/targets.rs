@@ -9,10 +9,10 @@ use nix::unistd::{Uid, User, geteuid};
 use crate::host::shell;
 use crate::ptrace::memory::{self, Memory};
 
-pub const WITHOUT_CUDA: &str = "neither it nor its children have started CUDA\n\
-    try: a pid that nvidia-smi lists, or again once the program is using the GPU";
+pub const WITHOUT_CUDA: &str = "neither it nor its children have initialized CUDA\n\
+     try: a pid that nvidia-smi lists, or attaching again once the program is using the GPU";
 
-const BUSY: &str = "another kerntap is recording it\ntry: again when that one has finished";
+const BUSY: &str = "another kerntap is recording it\ntry: attaching again after that recording has finished";
 
 /// `/proc/PID/status`.
 pub struct Status(String);
@@ -41,7 +41,7 @@ impl Status {
 pub fn find(pid: u32, container: Option<&str>) -> Result<(Vec<Vec<u8>>, Vec<u32>)> {
     let status = Status::of(pid).ok().filter(|status| !status.field("State").starts_with('Z'));
     let status =
-        status.ok_or(anyhow!("there is no such process\ntry: nvidia-smi or ps, for its pid on this machine"))?;
+        status.ok_or(anyhow!("there is no such process\ntry: nvidia-smi or ps, to find its pid on this machine"))?;
     // The id may be a thread's.
     let pid = status.number("Tgid").unwrap_or(pid);
     let (mut with_driver, mut closed) = (Vec::new(), None);
@@ -112,7 +112,7 @@ pub fn why_traced(thread: u32) -> Option<anyhow::Error> {
     let tracer = Status::of(thread).ok()?.number("TracerPid").filter(|tracer| *tracer != 0)?;
     Some(match Status::of(tracer) {
         Ok(status) if status.field("Name") == "kerntap" => anyhow!(BUSY),
-        _ => anyhow!("process {tracer} is debugging it\ntry: again once that has detached"),
+        _ => anyhow!("process {tracer} is debugging it\ntry: attaching again after the debugger has detached"),
     })
 }
 
@@ -127,7 +127,10 @@ pub fn open(pid: u32) -> Result<Memory> {
         bail!("it is stopped\ntry: kill -CONT {pid}");
     }
     if status.field("x86_Thread_features").contains("shstk") {
-        bail!("it has a shadow stack, which forbids calling into it\ntry: kerntap COMMAND, to start it instead");
+        bail!(
+            "it uses a shadow stack, which prevents kerntap from calling functions in it\n\
+             try: kerntap COMMAND, to start the program under kerntap instead"
+        );
     }
     Ok(memory)
 }
@@ -137,10 +140,11 @@ pub fn why_denied(pid: u32, error: &io::Error) -> anyhow::Error {
     let owner = Status::of(pid).ok().and_then(|status| status.number("Uid")).map(Uid::from_raw);
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     match (owner, scope.trim()) {
-        (None, _) => anyhow!("it has ended"),
-        _ if error.kind() != ErrorKind::PermissionDenied => anyhow!("it cannot be reached: {error}"),
+        (None, _) => anyhow!("it has exited"),
+        _ if error.kind() != ErrorKind::PermissionDenied => anyhow!("it cannot be accessed: {error}"),
         (_, "3") => anyhow!(
-            "ptrace is switched off until the next boot (kernel.yama.ptrace_scope = 3)\ntry: kerntap COMMAND, to start it instead"
+            "ptrace is disabled until the next boot (kernel.yama.ptrace_scope = 3)\n\
+             try: kerntap COMMAND, to start the program under kerntap instead"
         ),
         _ if geteuid().is_root() => anyhow!(
             "ptrace is not allowed here, even for root ({error})\n\

@@ -66,16 +66,17 @@ impl Timeouts {
         if is_asked_to_stop || time_is_up {
             ensure!(
                 !stays_stopped,
-                "it is stopped, and cannot hand over what it recorded last; it will stop recording by itself once it runs\n\
+                "it is stopped, so it cannot send its last records; it will stop recording by itself when it \
+                 resumes\n\
                  try: kill -CONT {pid}, and attach again"
             );
             ensure!(
                 now - *self.due_since.get_or_insert(now) < ANSWER_TIMEOUT,
-                "it did not answer for {ANSWER_TIMEOUT:?}, and will stop recording by itself\n\
-                 try: attaching again once it runs, if it is frozen or its container is paused"
+                "it did not respond for {ANSWER_TIMEOUT:?}, and will stop recording by itself\n\
+                 try: attaching again after it resumes, if it is frozen or its container is paused"
             );
         } else if stays_stopped && !std::mem::replace(&mut self.has_said_stopped, true) {
-            say(&format!("process {pid} is stopped, and records nothing until it runs again\ntry: kill -CONT {pid}"));
+            say(&format!("process {pid} is stopped, and records nothing until it resumes\ntry: kill -CONT {pid}"));
         }
         Ok(())
     }

@@ -16,10 +16,10 @@ const IDS: [&str; 4] = ["driver", "gpu", "cupti", "tracing"];
 
 pub fn checks(machine: &Machine, patience: Duration) -> Vec<Check> {
     let mut checks = Vec::new();
-    let obstacle = examine(machine, patience, &mut checks).err().unwrap_or("the trial did not get so far");
+    let obstacle = examine(machine, patience, &mut checks).err().unwrap_or("the trial recording did not get that far");
     for id in IDS {
         if !checks.iter().any(|check| check.id == id) {
-            checks.push(Check::new(id, Status::Unknown, format!("not tried, as {obstacle}")));
+            checks.push(Check::new(id, Status::Unknown, format!("skipped because {obstacle}")));
         }
     }
     checks.sort_by_key(|check| IDS.iter().position(|id| check.id.starts_with(id)));
@@ -44,8 +44,9 @@ fn examine(machine: &Machine, patience: Duration, checks: &mut Vec<Check>) -> Re
     }
 
     // The library's own folder is this user's, and known to be writable.
-    let folder = tempfile::tempdir_in(library.parent().unwrap_or(Path::new("/"))).or(Err("no folder could be made"))?;
-    kerntap_trace::Folder::begin(folder.path()).or(Err("no folder could be made"))?;
+    let folder = tempfile::tempdir_in(library.parent().unwrap_or(Path::new("/")))
+        .or(Err("no temporary folder could be created"))?;
+    kerntap_trace::Folder::begin(folder.path()).or(Err("no temporary folder could be created"))?;
     let outcome = Probe::Recording.ask(&library, Some(folder.path()), patience);
     let profile = kerntap_analysis::load(&[folder.path()], |_, _| {}).ok();
     checks.extend(cupti(&outcome, profile.as_ref()));
@@ -61,7 +62,7 @@ fn driver_checks(finding: &Finding, machine: &Machine) -> Vec<Check> {
             Ok(value) => check.remedy(format!("unset CUDA_VISIBLE_DEVICES, which is {value:?}")),
             Err(_) if machine.container().is_some() => check.remedy(platform::gpu_flags(machine)),
             Err(_) if machine.is_jetson() => check.remedy("sudo usermod -aG video,render \"$USER\", and log in again"),
-            Err(_) => check.remedy("nvidia-smi; after an update of the driver, reboot"),
+            Err(_) => check.remedy("nvidia-smi; if the driver was just updated, reboot"),
         }]
     };
     match finding {
@@ -89,9 +90,8 @@ fn driver_remedy(machine: &Machine) -> String {
         None if platform::wsl_version(machine).is_some() => {
             "installing NVIDIA's driver in Windows, not in Linux".to_owned()
         }
-        None => {
-            "installing NVIDIA's driver (on Ubuntu, sudo ubuntu-drivers install); kerntap demo needs none".to_owned()
-        }
+        None => "installing NVIDIA's driver (on Ubuntu, sudo ubuntu-drivers install); kerntap demo works without it"
+            .to_owned(),
     }
 }
 
@@ -106,7 +106,10 @@ fn cupti(outcome: &Outcome, profile: Option<&Profile>) -> Option<Check> {
     let chosen = outcome.findings.iter().find_map(|finding| match finding {
         Finding::ChoseCupti { path, version, why } => {
             let version = if *version == 0 { "unknown".to_owned() } else { version.to_string() };
-            Some(Check::new("cupti", Status::Ok, format!("{path} (API version {version}), as {why}")).about(path))
+            Some(
+                Check::new("cupti", Status::Ok, format!("{path} (API version {version}), chosen because {why}"))
+                    .about(path),
+            )
         }
         _ => None,
     });
@@ -130,14 +133,14 @@ fn passed_over(finding: &Finding) -> Option<Check> {
 /// A note's text, less what it says of the trial itself.
 fn cause(profile: &Profile, id: NoteId) -> Option<&str> {
     let message = &profile.health.notes.iter().find(|note| note.is(id))?.message;
-    Some(message.strip_prefix("sampled instead of traced, as ").unwrap_or(message))
+    Some(message.strip_prefix("sampled instead of traced because ").unwrap_or(message))
 }
 
 fn tracing(outcome: &Outcome, profile: Option<&Profile>) -> Check {
     let check = |status, message: &str| Check::explained("tracing", status, message);
     if let Some(mishap) = &outcome.mishap {
         return check(Status::Failed, &format!("a trial recording {mishap}"))
-            .remedy("kerntap --mode sample COMMAND, which leaves CUPTI out");
+            .remedy("kerntap --mode sample COMMAND, which does not use CUPTI");
     }
     if let Some(Finding::Launched(Err(error))) = outcome.findings.last() {
         return check(Status::Unknown, &format!("no trial kernel could run on GPU 0: {error}"))
@@ -160,10 +163,16 @@ fn tracing(outcome: &Outcome, profile: Option<&Profile>) -> Check {
     let mut check = known.unwrap_or_else(|| match (cause(profile, NoteId::NoCupti), note) {
         (Some(_), _) => check(Status::Missing, "there is no CUPTI to trace with"),
         (None, Some(note)) => check(Status::Failed, &note.message),
-        (None, None) => check(Status::Failed, "a trial kernel got no time").remedy("kerntap --mode sample COMMAND"),
+        (None, None) => {
+            check(Status::Failed, "a trial kernel ran but was not timed").remedy("kerntap --mode sample COMMAND")
+        }
     });
     if is_sampled {
-        let result = if is_timed { "which timed a trial kernel" } else { "but that timed no trial kernel either" };
+        let result = if is_timed {
+            "and sampling timed a trial kernel"
+        } else {
+            "but sampling could not time a trial kernel either"
+        };
         check.message += &format!("; kerntap samples instead, {result}");
     }
     check

@@ -41,8 +41,8 @@ impl Offer {
             }
         }
         bail!(
-            "the process that asks CUPTI {}\ntry: kerntap doctor",
-            outcome.mishap.as_deref().unwrap_or("gave no answer")
+            "the process that queries CUPTI {}\ntry: kerntap doctor",
+            outcome.mishap.as_deref().unwrap_or("returned no result")
         )
     }
 

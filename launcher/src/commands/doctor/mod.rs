@@ -19,13 +19,13 @@ use crate::output::console;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How to print the checks
+    /// The output format
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
-    /// List what --metrics takes on the first GPU, in place of the checks
+    /// List the metrics that --metrics accepts on the first GPU, instead of running the checks
     #[arg(long)]
     list_metrics: bool,
-    /// How long to wait for the driver, and then for a trial recording
+    /// The timeout for loading the driver, and again for the trial recording
     #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
     /// Be one of doctor's own children

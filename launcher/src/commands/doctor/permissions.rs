@@ -30,18 +30,23 @@ pub fn counters(machine: &Machine) -> Check {
     };
     match (machine.field("/proc/driver/nvidia/params", "RmProfilingAdminOnly").as_deref(), right) {
         (None, _) if machine.has_nvgpu() && machine.is_root() => check(Status::Ok, "root can open the profiling nodes"),
-        (None, _) if machine.has_nvgpu() => {
-            check(Status::Unknown, "the profiling nodes are open to this user, but before CUDA 13 CUPTI wants root too")
-                .remedy(machine.privilege_remedy())
+        (None, _) if machine.has_nvgpu() => check(
+            Status::Unknown,
+            "this user can open the profiling nodes, but before CUDA 13 CUPTI also requires root",
+        )
+        .remedy(machine.privilege_remedy()),
+        (None, _) if platform::wsl_version(machine).is_some() => {
+            check(Status::Unknown, "access to hardware counters is controlled by Windows").remedy(
+                "allowing access for all users in the NVIDIA Control Panel, under Developer > Manage GPU \
+                 Performance Counters",
+            )
         }
-        (None, _) if platform::wsl_version(machine).is_some() => check(Status::Unknown, "Windows decides that")
-            .remedy("in the NVIDIA Control Panel, Developer > Manage GPU Performance Counters, allowing all users"),
         (None, _) => check(Status::Unknown, "there is no RmProfilingAdminOnly in /proc/driver/nvidia/params"),
-        (Some("0"), _) => check(Status::Ok, "hardware counters are open to all users (RmProfilingAdminOnly: 0)"),
+        (Some("0"), _) => check(Status::Ok, "hardware counters are available to all users (RmProfilingAdminOnly: 0)"),
         (Some(_), Some(right)) => {
-            check(Status::Ok, &format!("hardware counters are for admins, and this user has {right}"))
+            check(Status::Ok, &format!("hardware counters are restricted to admins, and this user has {right}"))
         }
-        (Some(_), None) => denied("hardware counters are for admins only (RmProfilingAdminOnly: 1)")
+        (Some(_), None) => denied("hardware counters are restricted to admins (RmProfilingAdminOnly: 1)")
             .remedy(format!("for all users{}: {OPEN_COUNTERS}", machine.container().map_or("", |_| ", on the host"))),
     }
 }
@@ -59,17 +64,17 @@ pub fn ptrace(machine: &Machine) -> Check {
         Some(_) => "docker run --user root --cap-add SYS_PTRACE ..., or attaching from the host",
         None => &sudo,
     };
-    let denied = |why: &str| check(Status::Denied, &format!("attach cannot work, as {why}"));
+    let denied = |why: &str| check(Status::Denied, &format!("attach cannot work because {why}"));
     let scope = machine.read("/proc/sys/kernel/yama/ptrace_scope");
     match (scope.as_deref(), machine.has(Capability::SysPtrace)) {
-        (Some("3"), _) => denied("ptrace is off until the next boot (kernel.yama.ptrace_scope = 3)")
-            .remedy("kerntap COMMAND, to start the program instead"),
+        (Some("3"), _) => denied("ptrace is disabled until the next boot (kernel.yama.ptrace_scope = 3)")
+            .remedy("kerntap COMMAND, to start the program under kerntap instead"),
         _ if is_filtered_out(machine) => denied("a seccomp filter forbids ptrace").remedy(remedy),
         (_, None) => check(Status::Unknown, "/proc/self/status cannot be read"),
-        (_, Some(true)) => check(Status::Ok, "attach may reach any user's processes (CAP_SYS_PTRACE)"),
+        (_, Some(true)) => check(Status::Ok, "kerntap can attach to any user's processes (CAP_SYS_PTRACE)"),
         (Some("1"), _) => denied("ptrace is limited to child processes (kernel.yama.ptrace_scope = 1)").remedy(remedy),
         (Some("2"), _) => denied("ptrace is limited to admins (kernel.yama.ptrace_scope = 2)").remedy(remedy),
-        _ => check(Status::Ok, "attach may reach this user's own processes"),
+        _ => check(Status::Ok, "kerntap can attach to this user's own processes"),
     }
 }
 

@@ -9,8 +9,9 @@ use crate::record::dla;
 const JETPACKS: [(&str, u32); 6] = [("32", 4), ("34", 5), ("35", 5), ("36", 6), ("38", 7), ("39", 7)];
 
 pub fn container(machine: &Machine) -> Check {
-    let message =
-        machine.container().map_or("none was detected".to_owned(), |engine| format!("inside one, run by {engine}"));
+    let message = machine
+        .container()
+        .map_or("none was detected".to_owned(), |engine| format!("running in a container, under {engine}"));
     Check::new("container", Status::Info, message)
 }
 
@@ -46,7 +47,7 @@ pub fn dla(machine: &Machine) -> Check {
     let cores: Vec<_> = dla::cores(machine).iter().map(|(core, _)| format!("core {core}")).collect();
     match cores.is_empty() {
         true => Check::new("dla", Status::Info, "none"),
-        false => Check::new("dla", Status::Ok, format!("{}, watched in every recording", cores.join(", "))),
+        false => Check::new("dla", Status::Ok, format!("{}, monitored in every recording", cores.join(", "))),
     }
 }
 

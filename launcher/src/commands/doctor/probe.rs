@@ -95,13 +95,13 @@ fn wait_for(mut command: Command, patience: Duration) -> io::Result<Outcome> {
             Some(status) if status.success() => break None,
             Some(status) => match status.signal().and_then(|signal| Signal::try_from(signal).ok()) {
                 Some(signal) => break Some(format!("crashed with {signal}")),
-                None => break Some(format!("ended with {status}")),
+                None => break Some(format!("exited with {status}")),
             },
             None if started.elapsed() < patience => std::thread::sleep(POLL),
             None => {
                 // It is not waited for: a process that hangs in the kernel's driver cannot die.
                 let _ = child.kill();
-                break Some(format!("did not answer within {patience:?}"));
+                break Some(format!("did not respond within {patience:?}"));
             }
         }
     };

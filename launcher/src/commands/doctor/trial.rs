@@ -30,7 +30,7 @@ pub fn carry_out(probe: Probe) -> Result<()> {
         Err(why) => return tell(&Finding::NoDriver(why)),
     }
     let process = Library::from(libloading::os::unix::Library::this());
-    let missing = "--probe is for kerntap's own use\ntry: kerntap doctor";
+    let missing = "--probe is for kerntap's internal use\ntry: kerntap doctor";
     // SAFETY: each function is called by its own type, and the library stays loaded.
     unsafe {
         process.get::<Listen>("kerntap_listen").context(missing)?();

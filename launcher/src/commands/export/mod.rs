@@ -25,16 +25,16 @@ pub struct Arguments {
     /// Trace files, or folders that a killed run left behind
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
-    /// What to write
+    /// The format to export
     #[arg(long, value_enum)]
     to: Target,
-    /// Where to write it
+    /// The output file or folder
     #[arg(short = 'o', long = "output", value_name = "OUT")]
     output: OsString,
-    /// Replace OUT if it is an earlier export of the same kind
+    /// Overwrite OUT if it is an earlier export of the same kind
     #[arg(short, long)]
     force: bool,
-    /// Add to a Parquet folder that has other nodes or runs
+    /// Add to a Parquet folder that already contains other nodes or runs
     #[arg(long)]
     append: bool,
     #[command(flatten)]
@@ -45,11 +45,11 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Target {
-    /// One page that opens offline
+    /// A single HTML page that works offline
     Html,
-    /// JSON for Perfetto and HTA: a .json or .gz file, or a folder with a file for each rank
+    /// Chrome trace JSON for Perfetto and HTA: a .json or .gz file, or a folder with one file per rank
     Chrome,
-    /// A database with Nsight Systems' core tables, and kerntap's own
+    /// A SQLite database with Nsight Systems' core tables and kerntap's own
     Sqlite,
     /// A folder of tables for DuckDB and Spark, partitioned by host and rank
     Parquet,
@@ -74,7 +74,7 @@ enum Out {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { to, ref traces, .. } = *arguments;
     if arguments.append && to != Target::Parquet {
-        bail!("--append adds only to a Parquet folder\ntry: --to parquet, or naming all the traces in one export");
+        bail!("--append works only with a Parquet folder\ntry: --to parquet, or passing all the traces to one export");
     }
     let path = destination::output_path(&arguments.output)?;
     check_apart(&path, arguments)?;
@@ -132,7 +132,8 @@ fn open(path: &Path, is_folder: bool, arguments: &Arguments) -> Result<Out> {
     // This comes first, so that -f is suggested only where it helps.
     if path.metadata().is_ok_and(|existing| existing.is_file() && existing.len() > 0) && !is_export(path) {
         bail!(
-            "{path:?} exists already, and -f does not replace it, as it is not such an export\ntry: -o with another name, or removing it first"
+            "{path:?} already exists, and -f does not overwrite it because it is not an export of this kind\n\
+             try: -o with another name, or removing it first"
         );
     }
     Destination::new(&Output { pattern: Some(arguments.output.clone()), force: *force }).map(Out::File)
@@ -143,7 +144,7 @@ fn check_apart(out: &Path, arguments: &Arguments) -> Result<()> {
     let Some(existing) = identity(out).filter(|_| !arguments.append) else { return Ok(()) };
     for trace in &arguments.traces {
         if trace.canonicalize().is_ok_and(|trace| trace.ancestors().any(|path| identity(path) == Some(existing))) {
-            bail!("the export would replace its own input, {trace:?}\ntry: -o with another name");
+            bail!("the export would overwrite its own input, {trace:?}\ntry: -o with another name");
         }
     }
     Ok(())

@@ -39,7 +39,7 @@ pub struct Arguments {
     /// Print tables as CSV
     #[arg(long)]
     csv: bool,
-    /// The unit of times. col is one unit for each column, and auto one for each value
+    /// The time unit. col picks one unit per column, and auto picks one per value
     #[arg(short = 'u', long, value_name = "s|ms|us|ns|col|auto", default_value = "auto", value_parser = choice(&[
         ("s", "", TimeUnit::Fixed(3)),
         ("ms", "", TimeUnit::Fixed(2)),
@@ -52,19 +52,20 @@ pub struct Arguments {
     /// Demangle the names of C++ kernels
     #[arg(long, value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = choice(ON_OFF))]
     demangling: bool,
-    /// Print no results
+    /// Do not print results
     #[arg(long)]
     pub(super) quiet: bool,
-    /// Print to this file, or to standard output for %1. It takes the same % as -o
+    /// Print to this file, or to standard output for %1. It accepts the same % placeholders as -o
     #[arg(long, value_name = "FILE")]
     pub(super) log_file: Option<OsString>,
-    /// Keep the recording, as one kerntap trace. %p is kerntap's pid, %h the host, %q{VAR} a variable
+    /// Save the recording as one kerntap trace. %p expands to kerntap's pid, %h to the host name and %q{VAR} to an
+    /// environment variable
     #[arg(short = 'o', long = "export-profile", value_name = "FILE")]
     pub(super) export: Option<OsString>,
-    /// Replace the file of -o if it exists
+    /// Overwrite the -o file if it exists
     #[arg(short, long)]
     force_overwrite: bool,
-    /// Print from a file of kerntap's or of nvprof's
+    /// Print the results from a kerntap trace or an nvprof file
     #[arg(short = 'i', long = "import-profile", value_name = "FILE")]
     pub(super) import: Option<OsString>,
     /// With off, record only between cudaProfilerStart and cudaProfilerStop [default: on]
@@ -73,7 +74,7 @@ pub struct Arguments {
     /// Record the application's children too, as kerntap always does
     #[arg(long)]
     profile_child_processes: bool,
-    /// Whose calls to show
+    /// Which API's calls to show
     #[arg(long, value_name = "none|runtime|driver|all", default_value = "all", value_parser = choice(&[
         ("none", "", Apis::None),
         ("runtime", "", Apis::Runtime),
@@ -81,18 +82,18 @@ pub struct Arguments {
         ("all", "", Apis::All),
     ]))]
     profile_api_trace: Apis,
-    /// Show only the GPU's work, or only the calls
+    /// Show only GPU activity, or only API calls
     #[arg(long, value_name = "gpu,api", value_delimiter = ',', value_parser = ["gpu", "api"])]
     trace: Vec<String>,
-    /// End the application this long after recording starts
+    /// Stop the application this long after recording starts
     #[arg(short, long, value_name = "SECONDS", value_parser = positive_seconds, allow_negative_numbers = true)]
     timeout: Option<Duration>,
     #[command(flatten)]
     scopes: Scopes,
-    /// List those of nvprof's metrics that the first GPU has
+    /// List the nvprof metrics that the first GPU supports
     #[arg(long)]
     pub(super) query_metrics: bool,
-    /// Record as root, and keep your virtualenv and variables (not one of nvprof's options)
+    /// Record as root, keeping your virtualenv and environment variables (not an nvprof option)
     #[arg(long)]
     sudo: bool,
     #[arg(long, hide = true)]
@@ -165,8 +166,9 @@ impl Arguments {
 
     /// Of the options that have no effect.
     pub(super) fn warnings(&self) -> Vec<Note> {
-        let why = if self.query_metrics { "--query-metrics asks the first GPU" } else { "no --metrics follows it" };
-        let idle = self.scopes.idle.iter().map(|option| format!("--{option} has no effect, as {why}"));
+        let why =
+            if self.query_metrics { "--query-metrics always queries the first GPU" } else { "no --metrics follows it" };
+        let idle = self.scopes.idle.iter().map(|option| format!("--{option} has no effect because {why}"));
         self.unsupported.ignored().chain(idle).map(|message| Note::new(NoteId::IgnoredOption, message)).collect()
     }
 

@@ -40,9 +40,8 @@ impl Log {
                     "--log-file would overwrite the profile {path:?}\ntry: another name"
                 );
                 absolute = std::path::absolute(&path).ok();
-                destination::create_log(&path).map_err(|error| {
-                    anyhow!("cannot write {path:?}: {error}\ntry: --log-file with a path that you can write to")
-                })?
+                destination::create_log(&path)
+                    .map_err(|error| anyhow!("cannot write {path:?}: {error}\ntry: --log-file with a writable path"))?
             }
         };
         // Even --quiet does not keep these back.

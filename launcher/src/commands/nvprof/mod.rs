@@ -134,13 +134,16 @@ impl Arguments {
         );
         let has_command = !self.command.is_empty();
         match (has_command, self.import.is_some(), self.query_metrics) {
-            (false, false, false) => bail!("no application is given\ntry: kerntap nvprof ./app, or -i FILE"),
+            (false, false, false) => bail!("no application was given\ntry: kerntap nvprof ./app, or -i FILE"),
             (true, false, false) => Ok(()),
             (false, true, false) | (false, false, true) => match self.recording_option() {
-                Some(option) => bail!("{option} is for running an application, and none is given\ntry: without it"),
+                Some(option) => bail!(
+                    "{option} applies only when running an application, and none was given\n\
+                     try: the same command without it"
+                ),
                 None => Ok(()),
             },
-            _ => bail!("an application, -i and --query-metrics exclude each other\ntry: one of them"),
+            _ => bail!("an application, -i and --query-metrics cannot be combined\ntry: passing only one of them"),
         }
     }
 }

@@ -24,14 +24,15 @@ impl Args for Scopes {
             |name, value, help| Arg::new(name).long(name).value_name(value).help(help).action(ArgAction::Append);
         let metrics = |list: &str| kerntap_analysis::metrics::wanted(list).map(Given::Metrics);
         command.args([
-            option("devices", "IDS|all", "The GPUs for the --metrics that follow, with commas").value_parser(devices),
+            option("devices", "IDS|all", "The GPUs that later --metrics options apply to, comma-separated")
+                .value_parser(devices),
             option(
                 "kernels",
                 "SPEC",
-                "The launches for the --metrics that follow: NAME, or CONTEXT:STREAM:NAME:INVOCATION",
+                "The launches that later --metrics options apply to: NAME, or CONTEXT:STREAM:NAME:INVOCATION",
             )
             .value_parser(kernels),
-            option("metrics", "LIST|all", "Measure these, by nvprof's or PerfWorks names, with commas")
+            option("metrics", "LIST|all", "Measure these metrics: a comma-separated list of nvprof or PerfWorks names")
                 .short('m')
                 .value_parser(metrics),
         ])
@@ -77,7 +78,7 @@ fn devices(list: &str) -> Result<Given, &'static str> {
         return Ok(Given::Devices(None));
     }
     let ids = list.split(',').map(|id| id.trim().parse::<u32>().map(|id| id.to_string()));
-    let ids = ids.collect::<Result<Vec<_>, _>>().or(Err("expected all, or numbers with commas, such as 0,2"))?;
+    let ids = ids.collect::<Result<Vec<_>, _>>().or(Err("expected all, or comma-separated numbers, such as 0,2"))?;
     Ok(Given::Devices(Some(format!("^({})$", ids.join("|")))))
 }
 
@@ -100,7 +101,7 @@ fn kernels(text: &str) -> Result<Given, String> {
             .into());
     }
     if has_letters(invocation) {
-        return Err("an invocation is a number from 1, or a regular expression for one".into());
+        return Err("an invocation must be a number from 1 up, or a regular expression that matches one".into());
     }
     let kernels = pattern(name)?;
     let (context, stream, invocation) = (number(context)?, number(stream)?, number(invocation)?);
@@ -117,7 +118,7 @@ fn pattern(text: &str) -> Result<Option<String>, String> {
 
 fn number(text: &str) -> Result<Option<String>, String> {
     match text.parse::<u64>() {
-        Ok(0) => Err("contexts, streams and invocations count from 1".into()),
+        Ok(0) => Err("contexts, streams and invocations are numbered from 1".into()),
         Ok(number) => Ok(Some(format!("^{number}$"))),
         Err(_) => pattern(text),
     }

@@ -23,8 +23,9 @@ use Outcome::{Ignored, Refused};
 use Takes::{Nothing, Value, ValueLike};
 
 const WITHOUT: Outcome = Refused("the same command without it");
-const EVENTS: Outcome = Refused("--metrics, as GPUs no longer have nvprof's events; --query-metrics lists them");
-const GAPS: Outcome = Refused("kerntap COMMAND, and kerntap report --view gaps for what the GPU waits for");
+const EVENTS: Outcome =
+    Refused("--metrics, because current GPUs no longer have nvprof's events; --query-metrics lists the metrics");
+const GAPS: Outcome = Refused("kerntap COMMAND, and kerntap report --view gaps to see what the GPU waits for");
 const STALLS: Outcome = Refused("kerntap --stalls COMMAND, or --metrics with a list");
 const TOPOLOGY: Outcome = Refused("nvidia-smi topo -m");
 const BUFFERS: Outcome = Ignored("kerntap sizes its own buffers");
@@ -55,8 +56,8 @@ const OPTIONS: &[(&str, Takes, Outcome)] = &[
     ("cpu-thread-tracing openacc-profiling openmp-profiling annotate-mpi", ValueLike("off"), NO_HOST),
     ("print-openacc-constructs print-openacc-summary print-openacc-trace print-openmp-summary", Nothing, WITHOUT),
     ("print-nvlink-topology print-pci-topology", Nothing, TOPOLOGY),
-    ("system-profiling", ValueLike("off"), Refused("nvidia-smi dmon, beside the application")),
-    ("kernel-latency-timestamps", ValueLike("off"), Ignored("a kernel has only its start and its end")),
+    ("system-profiling", ValueLike("off"), Refused("running nvidia-smi dmon alongside the application")),
+    ("kernel-latency-timestamps", ValueLike("off"), Ignored("only the start and end of each kernel are recorded")),
     ("track-memory-allocations", ValueLike("off"), Ignored("an allocation is recorded only as a call")),
     ("unified-memory-profiling", ValueLike("off"), Ignored("page faults and migrations are not recorded")),
     ("concurrent-kernels", ValueLike("on"), Ignored("kernels overlap as they do without a profiler")),

@@ -77,7 +77,7 @@ impl Attachment {
     fn stop(&mut self) -> Result<()> {
         let Some(recorder) = self.recorder.take() else { return Ok(()) };
         interrupt::simulate();
-        recorder.join().unwrap_or_else(|_| Err(anyhow!("a fault in kerntap")))
+        recorder.join().unwrap_or_else(|_| Err(anyhow!("an internal error in kerntap")))
     }
 }
 

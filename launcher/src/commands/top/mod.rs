@@ -29,11 +29,11 @@ const POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A process, which is attached to unless it is being recorded; or a trace, written or not, or a run's folder.
-    /// Without it, your one recording in progress
+    /// A pid (kerntap attaches to it unless it is already being recorded), a trace that is finished or still being
+    /// recorded, or a run's folder. The default is your only recording in progress
     #[arg(value_name = "PID|TRACE")]
     target: Option<PathBuf>,
-    /// Print one screen as plain text and exit, as happens when there is no terminal
+    /// Print one screen as plain text and exit. This is the default when there is no terminal
     #[arg(long)]
     once: bool,
     #[command(flatten)]

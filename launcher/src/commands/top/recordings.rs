@@ -69,13 +69,13 @@ pub fn only_one() -> Result<Recording> {
     let mut own: Vec<_> = all().into_iter().filter(|recording| recording.launcher.is_some_and(is_own)).collect();
     match own.len() {
         0 => bail!(
-            "there is nothing to follow, as you have no recording in progress on this machine\n\
+            "there is nothing to watch because you have no recording in progress on this machine\n\
              try: kerntap COMMAND in another terminal, or kerntap top PID to attach to a running process"
         ),
         1 => Ok(own.remove(0)),
         count => {
             let choices: String = own.iter().filter_map(|recording| recording.launcher).map(choice).collect();
-            bail!("you have {count} recordings in progress, so name the one to follow{choices}")
+            bail!("you have {count} recordings in progress, so choose the one to watch{choices}")
         }
     }
 }

@@ -48,13 +48,13 @@ impl Destination {
     pub fn new(output: &Output) -> Result<Self> {
         let path = output_path(&output.pattern.clone().unwrap_or_else(name::default_pattern))?;
         if path.file_name().is_none() || path.as_os_str().as_bytes().ends_with(b"/") {
-            bail!("{path:?} is not the name of a file\ntry: -o with a file name at the end of the path");
+            bail!("{path:?} is not a file name\ntry: -o with a file name at the end of the path");
         }
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             bail!("{path:?} exists, and is not a regular file\ntry: -o with another name");
         }
         if !output.force && path.symlink_metadata().is_ok() {
-            bail!("{path:?} exists already\ntry: -f to replace it, or -o with another name");
+            bail!("{path:?} already exists\ntry: -f to overwrite it, or -o with another name");
         }
         let (writer, label, written) = (Writer::of(&path), path.display().to_string(), OnceLock::new());
         let claim = Claim::on(&path);
@@ -68,7 +68,7 @@ impl Destination {
         Self {
             path,
             directory: None,
-            label: "not kept (-o keeps it)".into(),
+            label: "not saved (use -o to save it)".into(),
             claim: Claim::default(),
             was_asked_for: false,
             writer: Writer::Itself,
@@ -146,7 +146,7 @@ impl Destination {
         if let Writer::Relayed(relay, file) = &self.writer {
             let mut file = file.try_clone()?;
             contents(&mut file).and_then(|()| file.rewind()).map_err(|error| {
-                anyhow!("cannot put the trace together in the temporary folder: {error}\ntry: making room there")
+                anyhow!("cannot assemble the trace in the temporary folder: {error}\ntry: freeing space there")
             })?;
             return relay(&mut file);
         }
@@ -175,7 +175,7 @@ impl Destination {
         let wanted = self.current_path();
         let path = self.claim.settle(draft, &wanted)?;
         if path != wanted {
-            say(&format!("another process has written {:?} meanwhile, so this one is {path:?}", self.path));
+            say(&format!("another process wrote {:?} in the meantime, so this trace was saved as {path:?}", self.path));
         }
         let _ = self.written.set(path);
         Ok(())
@@ -212,10 +212,10 @@ fn cannot_write(label: &str, error: &io::Error) -> anyhow::Error {
         return anyhow!("cannot write {label:?}: {why}");
     }
     let remedy = match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "-o with a path on a disk that has room",
-        io::ErrorKind::FileTooLarge => "ulimit -f unlimited, or -o with a path on a disk that takes larger files",
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "-o with a path on a disk that has free space",
+        io::ErrorKind::FileTooLarge => "ulimit -f unlimited, or -o with a path on a disk that supports larger files",
         io::ErrorKind::InvalidFilename => "-o with a shorter name",
-        _ => "-o with a path in a folder that exists, and that you can write in",
+        _ => "-o with a path in an existing, writable folder",
     };
     anyhow!("cannot write {label:?}: {why}\ntry: {remedy}")
 }

@@ -46,7 +46,8 @@ pub fn expand(option: &str, pattern: &OsStr) -> Result<OsString> {
                 let variable = OsStr::from_bytes(&rest[..end]);
                 let Some(value) = std::env::var_os(variable) else {
                     bail!(
-                        "{option} names the variable {variable:?}, which is not set\ntry: setting it, or %p for the pid"
+                        "{option} uses the environment variable {variable:?}, which is not set\n\
+                         try: setting it, or %p for the pid"
                     );
                 };
                 name.extend(value.as_bytes());

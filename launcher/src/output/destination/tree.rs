@@ -50,8 +50,8 @@ impl Tree {
         let tree = Self { path, policy, writer };
         if tree.path.is_dir() && !policy.append && !policy.force {
             let can_be_replaced = tree.first_foreign_file().is_ok_and(|file| file.is_none());
-            let remedy = if can_be_replaced { "-f to replace it, or " } else { "" };
-            bail!("{:?} exists already\ntry: {remedy}-o with another name", tree.path);
+            let remedy = if can_be_replaced { "-f to overwrite it, or " } else { "" };
+            bail!("{:?} already exists\ntry: {remedy}-o with another name", tree.path);
         }
         tree.check_contents()?;
         tree.as_writer(|| tree.draft().map(drop))?;
@@ -84,7 +84,8 @@ impl Tree {
         }
         match self.first_foreign_file()? {
             Some(file) => bail!(
-                "-f does not replace {:?}, as {file:?} in it is not such an export\ntry: -o with another name",
+                "-f does not overwrite {:?} because {file:?} in it is not an export of this kind\n\
+                 try: -o with another name",
                 self.path
             ),
             None => Ok(()),
@@ -141,7 +142,8 @@ impl Tree {
         for path in files.iter().map(|file| self.path.join(file)).filter(|path| path.symlink_metadata().is_ok()) {
             if !self.policy.force || !(self.policy.is_export)(&path) {
                 let why = format!(
-                    "it has {path:?} already, from an export of the same trace\ntry: -f to replace those files"
+                    "it already contains {path:?}, from an export of the same trace\n\
+                     try: -f to overwrite those files"
                 );
                 return Err(io::Error::new(io::ErrorKind::AlreadyExists, why));
             }

@@ -49,7 +49,8 @@ pub fn run() -> Result<()> {
     let own = std::env::current_exe()?;
     let _ = fs::remove_file(&own);
     // Where this program could be put and run, the library can too.
-    let library = library::unpack_in(own.parent().context("the courier has no folder")?)?;
+    let library =
+        library::unpack_in(own.parent().context("cannot find the folder of kerntap's helper in the container")?)?;
     let enclosure = places::on_disk(|place| places::private_folder(place, ""))?;
     // Any user of the container may write in it, but only those who were told its name can find it.
     fs::set_permissions(enclosure.path(), Permissions::from_mode(0o711))?;

@@ -37,7 +37,8 @@ impl Engine {
         let address = context.or_else(|| std::env::var("DOCKER_HOST").ok()).unwrap_or_default();
         ensure!(
             address.trim().is_empty() || address.starts_with("unix://"),
-            "cannot follow Docker to the engine at {}, which need not see this machine's files\n\
+            "cannot record through the remote Docker engine at {}, which may not have access to this machine's \
+             files\n\
              try: scp {} HOST: && ssh -t HOST ./kerntap docker run IMAGE COMMAND",
             address.trim(),
             shell::typed(&[shell::own_path()])
@@ -69,7 +70,7 @@ impl Engine {
             Ok(text) => Ok(serde_json::from_str::<Value>(&text)?.get_mut(0).map(Value::take)),
             Err(why) if why.to_lowercase().contains(&format!("no such {kind}")) => Ok(None),
             Err(why) if why.contains("permission denied") => {
-                bail!("you may not use Docker: {why}\ntry: {}", shell::again_with_sudo())
+                bail!("you lack permission to use Docker: {why}\ntry: {}", shell::again_with_sudo())
             }
             Err(why) => bail!("Docker cannot look up {name:?}: {why}\ntry: docker info"),
         }

@@ -68,11 +68,11 @@ fn why_nothing_was_recorded(status: Option<i32>, was_given_a_gpu: bool) -> Note 
         ),
         _ if was_given_a_gpu => Note::new(
             NoteId::CudaNeverUsed,
-            "nothing that was started in the container used CUDA\ntry: checking that its work is on the GPU",
+            "no process started in the container used CUDA\ntry: checking that the program runs its work on the GPU",
         ),
         _ => Note::new(
             NoteId::CudaNeverUsed,
-            "nothing that was started in the container used CUDA, and Docker was not asked for a GPU\n\
+            "no process started in the container used CUDA, and Docker was not asked for a GPU\n\
              try: docker run --gpus all, or on a Jetson --runtime nvidia",
         ),
     }

@@ -50,7 +50,8 @@ impl NewContainer {
         let image = engine.image(docker.target, options.value("--pull"), options.value("--platform"))?;
         ensure!(
             image.architecture == PLATFORM.0,
-            "the image is for {}, and this kerntap for {}\ntry: kerntap's package for that architecture, inside the image",
+            "the image is for {}, but this kerntap is for {}\n\
+             try: kerntap's package for that architecture, inside the image",
             image.architecture,
             PLATFORM.0
         );
@@ -67,7 +68,7 @@ impl NewContainer {
         };
         let (trial, folder, mounts, enclosure) = places::first(&places::list(&PLACES), attempt).map_err(|reasons| {
             anyhow!(
-                "cannot mount the library in the container ({reasons})\n\
+                "cannot mount kerntap's library in the container ({reasons})\n\
                  try: TMPDIR=FOLDER, with a folder that Docker's engine sees under the same path"
             )
         })?;

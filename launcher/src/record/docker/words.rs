@@ -54,7 +54,10 @@ impl<'a> Docker<'a> {
         ensure!(!UNSUPPORTED_CLIENTS.contains(&client), unsupported_client(client.trim_end_matches("-compose")));
         ensure!(client != "docker-compose", compose_recipe("docker-compose"));
         let unknown = |option| {
-            anyhow!("Docker's option {option:?} is new to kerntap\ntry: writing it as --NAME=VALUE, or --NAME=true")
+            anyhow!(
+                "kerntap does not recognize the Docker option {option:?}\n\
+                 try: writing it as --NAME=VALUE, or --NAME=true"
+            )
         };
         let global = GLOBAL.read(&words[1..], |_| false).map_err(unknown)?;
         let rest = global.operands.split_first().filter(|(first, _)| *first == "container");
@@ -64,21 +67,25 @@ impl<'a> Docker<'a> {
             Some("exec") => Verb::Exec,
             Some("compose") => bail!(compose_recipe("docker compose")),
             _ => bail!(
-                "of Docker's commands, only run and exec can be followed\n\
-                 try: kerntap docker run IMAGE COMMAND, or kerntap docker exec CONTAINER COMMAND\n{ATTACH}"
+                "only docker run and docker exec are supported\n\
+                 try: kerntap docker run IMAGE COMMAND, or kerntap docker exec CONTAINER COMMAND\n\
+                 {ATTACH}"
             ),
         };
         let options = RUN.read(&rest[1..], |_| false).map_err(unknown)?;
         let (target, command) = options.operands.split_first().filter(|_| !options.is_on("--help")).ok_or(anyhow!(
-            "Docker is given nothing to run\ntry: kerntap docker run IMAGE COMMAND, or kerntap docker exec CONTAINER COMMAND"
+            "Docker was given nothing to run\n\
+             try: kerntap docker run IMAGE COMMAND, or kerntap docker exec CONTAINER COMMAND"
         ))?;
         ensure!(
             verb == Verb::Run || !command.is_empty(),
-            "docker exec is given no command\ntry: adding one after {target:?}"
+            "docker exec was given no command\ntry: adding one after {target:?}"
         );
         ensure!(
             !options.is_on("--detach"),
-            "with -d, Docker returns before the program has run\ntry: the same without -d, and with & at its end\n{ATTACH}"
+            "with -d, Docker returns before the program has run\n\
+             try: the same command without -d, and with & at the end\n\
+             {ATTACH}"
         );
         Ok(Self { client: &words[..=global.words.len()], verb, options, target })
     }
@@ -107,8 +114,9 @@ pub fn attach_by_pid(client: &str, container: &str) -> String {
 
 fn unsupported_client(client: &str) -> String {
     format!(
-        "{client} is not supported: kerntap follows only Docker into a container\n\
-         try: {client} run --rm -v {} -v \"$PWD:/traces\" OPTIONS --entrypoint /kerntap IMAGE run -o /traces/trace.ktap COMMAND\n\
+        "{client} is not supported: kerntap can record inside a container only through Docker\n\
+         try: {client} run --rm -v {} -v \"$PWD:/traces\" OPTIONS --entrypoint /kerntap IMAGE run -o \
+         /traces/trace.ktap COMMAND\n\
          where COMMAND starts with the image's own entrypoint, if it has one\n\
          or, once it runs: {}",
         own_mount(),
@@ -119,9 +127,9 @@ fn unsupported_client(client: &str) -> String {
 fn compose_recipe(compose: &str) -> String {
     let mount = own_mount();
     format!(
-        "cannot follow Compose, which starts containers from its own file\n\
-         try: {compose} run --rm -v {mount} -v \"$PWD:/traces\" --user \"$(id -u):$(id -g)\" \
-         --entrypoint /kerntap SERVICE run -o /traces/trace.ktap COMMAND\n\
+        "Compose is not supported because it starts containers from its own file\n\
+         try: {compose} run --rm -v {mount} -v \"$PWD:/traces\" --user \"$(id -u):$(id -g)\" --entrypoint /kerntap \
+         SERVICE run -o /traces/trace.ktap COMMAND\n\
          where COMMAND starts with the service's own entrypoint, if it has one\n\
          or, once it is up: kerntap attach --sudo --container \"$({compose} ps -q SERVICE)\""
     )

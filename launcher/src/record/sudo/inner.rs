@@ -20,7 +20,7 @@ use crate::output::destination::Destination;
 
 /// Call before any thread is started or file opened. Also returns where the user's `PATH` leads for the command.
 pub fn take_over(socket: &str) -> Result<(Destination, Option<PathBuf>)> {
-    let (caller, _) = Trust::sudo_caller().context("--asked-by is only for kerntap's own use\ntry: --sudo")?;
+    let (caller, _) = Trust::sudo_caller().context("--asked-by is for kerntap's internal use\ntry: --sudo")?;
     let failed = |error| {
         let kerntap = shell::typed(&[shell::own_path()]);
         anyhow!("cannot reach the kerntap that called sudo: {error}\ntry: sudo {kerntap} COMMAND")
@@ -51,7 +51,7 @@ fn install(link: &Link, number: RawFd) -> io::Result<()> {
     let received = link.receive_descriptor()?;
     let received = if received.as_raw_fd() == number { received } else { link::moved_to(received, number)? };
     if received.as_raw_fd() != number {
-        return Err(io::Error::other(format!("descriptor {number} is taken")));
+        return Err(io::Error::other(format!("file descriptor {number} is already in use")));
     }
     nix::fcntl::fcntl(&received, nix::fcntl::FcntlArg::F_SETFD(nix::fcntl::FdFlag::empty()))?;
     std::mem::forget(received);
@@ -96,6 +96,9 @@ pub fn warn_of_another_program(name: &OsStr, callers: Option<PathBuf>, command: 
     let folder = |path: &Path| path.parent()?.canonicalize().ok();
     if shell::find(name).is_none_or(|found| folder(&found) != folder(&meant)) {
         let command = shell::typed(command);
-        say(&format!("under sudo, {name:?} is not {meant:?}\ntry: kerntap --sudo {command}, which keeps your paths"));
+        say(&format!(
+            "under sudo, {name:?} does not resolve to {meant:?}\n\
+             try: kerntap --sudo {command}, which keeps your paths"
+        ));
     }
 }

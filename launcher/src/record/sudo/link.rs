@@ -59,7 +59,8 @@ impl Link {
 
     pub fn receive<T: Decode<()>>(&self) -> io::Result<T> {
         let limited = bincode::config::standard().with_limit::<{ 64 << 20 }>();
-        bincode::decode_from_std_read(&mut &self.0, limited).map_err(|_| io::Error::other("the other kerntap has gone"))
+        bincode::decode_from_std_read(&mut &self.0, limited)
+            .map_err(|_| io::Error::other("the other kerntap process has exited"))
     }
 
     pub fn send_descriptor(&self, descriptor: RawFd) -> io::Result<()> {
@@ -77,7 +78,7 @@ impl Link {
                 // SAFETY: the kernel has just made the descriptor.
                 Ok(unsafe { OwnedFd::from_raw_fd(list[0]) })
             }
-            _ => Err(io::Error::other("a descriptor did not arrive")),
+            _ => Err(io::Error::other("a file descriptor was not received")),
         }
     }
 
@@ -93,7 +94,7 @@ impl Link {
             io::copy(trace, &mut &self.0)?;
             self.receive::<Result<(), String>>()
         };
-        exchange().map_err(|error| anyhow!("cannot hand over the trace: {error}"))?.map_err(|why| anyhow!(why))
+        exchange().map_err(|error| anyhow!("cannot transfer the trace: {error}"))?.map_err(|why| anyhow!(why))
     }
 
     /// Waits for [`Link::deliver`], or for the other end to close.

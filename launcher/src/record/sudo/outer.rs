@@ -24,14 +24,14 @@ const ASKED_BY: &str = "--asked-by=";
 
 /// The last `command_words` of kerntap's arguments are the command. With `keep`, it gets the user's surroundings.
 pub fn hand_over(sudo: &Sudo, command_words: usize, keep: bool, destination: &Destination) -> Result<ExitStatus> {
-    ensure!(
-        shell::exists(&sudo.words[0]),
-        "there is no sudo here\ntry: running kerntap as root; in Docker, --user root"
-    );
+    ensure!(shell::exists(&sudo.words[0]), "sudo was not found\ntry: running kerntap as root; in Docker, --user root");
     let kerntap = shell::own_path();
     if !geteuid().is_root() {
         places::trust().check(Path::new(&kerntap)).map_err(|why| {
-            anyhow!("root will not be asked to run {kerntap:?}: {why}\ntry: a copy of kerntap in your home, or chmod go-w on that path if it is yours")
+            anyhow!(
+                "refusing to run {kerntap:?} as root: {why}\n\
+                 try: a copy of kerntap in your home folder, or chmod go-w on that path if you own it"
+            )
         })?;
     }
     let handover = describe(sudo, keep, destination);

@@ -34,17 +34,17 @@ impl<'a> Sudo<'a> {
         let inside = format!("try: sudo OPTIONS {} COMMAND", shell::typed(&[shell::own_path()]));
         let options = GRAMMAR
             .read(&words[1..], is_variable)
-            .map_err(|option| anyhow!("cannot follow sudo with the option {option:?}\n{inside}"))?;
+            .map_err(|option| anyhow!("the sudo option {option:?} is not supported\n{inside}"))?;
         ensure!(
             !options.operands.is_empty(),
-            "sudo is given no command\ntry: kerntap sudo bash, to record a whole shell"
+            "sudo was given no command\ntry: kerntap sudo bash, to record a whole shell"
         );
         if options.is_on("--background") || options.value("--chroot").is_some() {
-            bail!("cannot follow sudo into the background or into another root\n{inside}");
+            bail!("running sudo in the background or in a chroot is not supported\n{inside}");
         }
         let user = match (options.value("--user"), options.value("--group")) {
             (Some(name), _) => {
-                user(name).ok_or(anyhow!("sudo is given the unknown user {name:?}\ntry: getent passwd"))?
+                user(name).ok_or(anyhow!("sudo was given the unknown user {name:?}\ntry: getent passwd"))?
             }
             (None, Some(_)) => Uid::current(),
             (None, None) => Uid::from_raw(0),

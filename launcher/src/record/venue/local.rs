@@ -50,8 +50,8 @@ impl Venue for Local {
             Ok(_) => Note::new(
                 NoteId::CudaNeverUsed,
                 "neither the program nor its children used CUDA\n\
-             try: checking that its work is on the GPU; if it only hands the work over (ssh, srun, a script that calls docker, podman or sudo), \
-             put kerntap in front of the command that does it",
+                 try: checking that it runs its work on the GPU; if it only starts the work elsewhere (ssh, srun, a \
+                 script that calls docker, podman or sudo), put kerntap in front of the command that does the work",
             ),
         }
     }

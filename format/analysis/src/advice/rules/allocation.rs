@@ -19,7 +19,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         ),
         Framework::CuPy if empties_cache => ("Remove free_all_blocks() from the loop", true),
         Framework::CuPy => ("Keep CuPy's memory pool on, and reuse arrays with out=", false),
-        Framework::Numba => ("Create device arrays before the loop, and pass them to the kernels", true),
+        Framework::Numba => ("Allocate device arrays before the loop, and pass them to the kernels", true),
         Framework::Jax => ("Leave XLA_PYTHON_CLIENT_ALLOCATOR unset, so that JAX reuses its memory", false),
         Framework::Cuda => ("Allocate buffers before the loop and reuse them, or use cudaMallocAsync", true),
         _ => ("Create the session and its buffers once, and keep input shapes the same", false),
@@ -34,7 +34,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     });
     Some(Proposal {
         id: "allocation",
-        finding: format!("allocating and freeing memory ({:.0} in each step) holds up the host", cost.count.ceil()),
+        finding: format!("allocating and freeing memory ({:.0} calls per step) blocks the host", cost.count.ceil()),
         action: action.into(),
         saving: saving.certain_if(is_certain),
         line: cost.line,

@@ -38,7 +38,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         all.map(cost_of).into_iter().max_by(|a, b| a.1.ns.total_cmp(&b.1.ns)).filter(|it| it.1.ns > 0.0)?;
     let (what, action, is_certain) = match (source, facts.framework) {
         (CodeProducer::CudnnAttention, Framework::PyTorch) => (
-            "cuDNN compiles attention again for each new sequence length",
+            "cuDNN recompiles attention for each new sequence length",
             "Call torch.backends.cuda.enable_cudnn_sdp(False), or pad to a few fixed lengths",
             true,
         ),
@@ -53,7 +53,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
             true,
         ),
         (CodeProducer::Graph, _) => (
-            "CUDA graphs are instantiated again and again",
+            "CUDA graphs are instantiated repeatedly",
             "Capture each graph once and replay it, with inputs copied into fixed buffers",
             false,
         ),
@@ -63,15 +63,13 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
             true,
         ),
         (_, Framework::CuPy | Framework::Numba) => (
-            "kernels are compiled or loaded again and again",
+            "kernels are compiled or loaded repeatedly",
             "Define each kernel once outside the loop, and pass values that change as arguments",
             true,
         ),
-        (_, Framework::Cuda) => (
-            "kernels are compiled or loaded again and again",
-            "Compile and load each module once, before the loop",
-            false,
-        ),
+        (_, Framework::Cuda) => {
+            ("kernels are compiled or loaded repeatedly", "Compile and load each module once, before the loop", false)
+        }
         // Libraries load each kernel on first use, so this may die down in a longer run.
         _ => ("new shapes keep loading new kernels", "Pad inputs to a few fixed shapes", false),
     };

@@ -47,7 +47,9 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         (Framework::PyTorch, _) if is_late => {
             "Start each all-reduce during the backward pass, as DistributedDataParallel does"
         }
-        (Framework::PyTorch, _) if !is_training => "Use fewer GPUs for each replica, or keep each replica on NVLink",
+        (Framework::PyTorch, _) if !is_training => {
+            "Use fewer GPUs per replica, or keep each replica within one NVLink domain"
+        }
         (Framework::PyTorch, _) if is_sharded && has_sizes && facts.memory_room.for_larger_batch => {
             "Set reshard_after_forward=False if memory allows, or prefetch more layers"
         }
@@ -62,14 +64,17 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         (_, Some(Driver::Trainer)) => "Raise gradient_accumulation_steps in TrainingArguments",
         (Framework::PyTorch, _) if has_sizes => "Accumulate gradients under no_sync()",
         (Framework::PyTorch, _) => "Accumulate gradients under no_sync(), or register DDP's fp16_compress_hook",
-        (Framework::Jax, _) => "Choose a sharding that exchanges less",
-        _ => "Send less or less often, or run collectives on their own stream beside independent kernels",
+        (Framework::Jax, _) => "Choose a sharding that needs less communication",
+        _ => {
+            "Communicate less data or less often, or overlap collectives with independent kernels on a separate \
+             stream"
+        }
     };
     // A larger batch adds compute to the same exchange of gradients.
     let action = if is_training { facts.or_larger_batch(action) } else { action.into() };
     Some(Proposal {
         id: "exposed-communication",
-        finding: format!("communication that no compute overlaps takes {}", facts.share(transfer_ns)),
+        finding: format!("communication that is not overlapped with compute takes {}", facts.share(transfer_ns)),
         action: format!("{action}. NCCL_DEBUG=INFO shows which links are used"),
         saving: Saving::uncertain(SAVED * transfer_ns),
         line,

@@ -30,7 +30,10 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     };
     Some(Proposal {
         id: "fp32-gradients",
-        finding: format!("reducing gradients in fp32 takes {}, with no compute beside it", facts.share(exposed_ns)),
+        finding: format!(
+            "reducing gradients in fp32 takes {}, and is not overlapped with compute",
+            facts.share(exposed_ns)
+        ),
         action: format!("{action}. The sums are then rounded to 16 bits, so check the loss"),
         saving: Saving::uncertain(exposed_ns / 2.0),
         line: if sharded.ns > whole.ns { sharded.line } else { whole.line },

@@ -7,7 +7,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     Some(Proposal {
         id: "garbage-collection",
         finding: format!("Python's garbage collector takes {}", facts.share(cost.ns)),
-        action: "Call gc.freeze() after set-up, and gc.collect() only now and then".into(),
+        action: "Call gc.freeze() after setup, and gc.collect() only occasionally".into(),
         // Objects made after the freeze are still collected.
         saving: facts
             .saving(|replay, outlook| replay.shorten_activity(Activity::GarbageCollection, outlook.pick(1.0, 0.7))),

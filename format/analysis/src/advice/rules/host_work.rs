@@ -34,7 +34,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     let who = if facts.part.process.has_python { "Python" } else { "the host" };
     let action = match facts.framework {
         Framework::PyTorch => "Vectorize that work, move it to the GPU or into DataLoader workers, or do it less often",
-        _ => "Move that work to the GPU, do it for the next step while the GPU runs this one, or do it less often",
+        _ => "Move that work to the GPU, overlap it with the previous step's GPU work, or do it less often",
     };
     (facts.percent(saving.expected_ns) >= MIN_PERCENT).then(|| Proposal {
         id: "host-work",

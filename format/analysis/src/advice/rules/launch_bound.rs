@@ -75,7 +75,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     Some(Proposal {
         id: "launch-bound",
         finding: format!(
-            "{:.0} kernels with a median of {:.1} µs end sooner than the host can launch the next",
+            "launching {:.0} short kernels (median {:.1} µs) leaves the GPU idle",
             launches.count,
             median(&mut durations)? as f64 / 1e3
         ),
@@ -92,19 +92,22 @@ fn obstacle(facts: &Facts) -> Option<String> {
     let has_new_shapes = facts.shapes_vary || loads >= facts.steps / 2.0;
     let is_decoding =
         facts.runs_file(&["/transformers/cache_utils.py"]) && !facts.timeline.ops.iter().any(|op| op.work.backward);
-    let merge = facts.or_larger_batch("Merge small operations into batched ones");
+    let merge = facts.or_larger_batch("Combine small operations into batched ones");
     if facts.driver == Some(Driver::LlmServer) || facts.framework == Framework::Jax {
         None
     } else if facts.framework == Framework::PyTorch && !facts.memory_room.for_graph {
-        Some(format!("{merge}. The GPU has too little free memory to capture the step"))
+        Some(format!("{merge}. The GPU has too little free memory for a CUDA graph of the step"))
     } else if is_decoding {
         Some(facts.or_larger_batch(
             "Use a static cache (cache_implementation=\"static\") with torch.compile(mode=\"reduce-overhead\")",
         ))
     } else if waits >= 0.5 {
-        Some(format!("{merge}. A graph cannot capture the model's synchronizations ({:.0} in each step)", waits.ceil()))
+        Some(format!(
+            "{merge}. A CUDA graph cannot capture the model's synchronizations ({:.0} per step)",
+            waits.ceil()
+        ))
     } else if has_new_shapes {
-        Some(format!("{merge}. Shapes vary, so capturing the step needs padding to fixed sizes"))
+        Some(format!("{merge}. Shapes vary, so a CUDA graph would need padding to fixed sizes"))
     } else {
         None
     }
@@ -133,7 +136,7 @@ fn graph_action(facts: &Facts) -> (&'static str, bool) {
     let has_several_passes = backward_passes as f64 > 1.5 * facts.steps;
     let uses_cublas = ops.iter().any(|op| matches!(op.role(), Some(Role::Matrix | Role::MatrixVector)));
     match (facts.framework, facts.driver) {
-        (_, Some(Driver::LlmServer)) => ("Leave the server's CUDA graphs on", false),
+        (_, Some(Driver::LlmServer)) => ("Keep CUDA graphs enabled in the server", false),
         // The graphs overwrite gradients that the Trainer may still be accumulating.
         (_, Some(Driver::Trainer)) => ("Set torch_compile_mode=\"reduce-overhead\" in TrainingArguments", false),
         // torch.compile leaves cuDNN's recurrent layers as they are.
@@ -142,8 +145,8 @@ fn graph_action(facts: &Facts) -> (&'static str, bool) {
         }
         // Under reduce-overhead, each pass overwrites the outputs and gradients of the one before, which is an error.
         (Framework::PyTorch, _) if has_several_passes && !replays => (
-            "Capture the whole step with torch.cuda.graph (Adam needs capturable=True). With several passes in a step, \
-             torch.compile's reduce-overhead mode can fail",
+            "Capture the whole step with torch.cuda.graph (Adam needs capturable=True). With several passes per \
+             step, torch.compile's reduce-overhead mode can fail",
             is_plain && !scales,
         ),
         (_, Some(Driver::Lightning)) => {
@@ -168,13 +171,13 @@ fn graph_action(facts: &Facts) -> (&'static str, bool) {
         ),
         (Framework::TensorRt, _) => ("Capture the enqueue call in a CUDA graph, and replay that", is_plain),
         // CuPy refuses to call cuBLAS during a capture.
-        (Framework::CuPy, _) if uses_cublas => ("Merge operations with cupy.fuse or an ElementwiseKernel", false),
+        (Framework::CuPy, _) if uses_cublas => ("Fuse operations with cupy.fuse or an ElementwiseKernel", false),
         (Framework::CuPy, _) => {
-            ("Merge operations with cupy.fuse, or capture the step with Stream.begin_capture()", is_plain)
+            ("Fuse operations with cupy.fuse, or capture the step with Stream.begin_capture()", is_plain)
         }
-        (Framework::Numba, _) => ("Merge the kernels, or give each launch more work", false),
+        (Framework::Numba, _) => ("Fuse the kernels, or give each launch more work", false),
         (Framework::Cuda, _) => (
-            "Capture the step with cudaStreamBeginCapture and replay it with cudaGraphLaunch, or merge the kernels",
+            "Capture the step with cudaStreamBeginCapture and replay it with cudaGraphLaunch, or fuse the kernels",
             is_plain,
         ),
     }

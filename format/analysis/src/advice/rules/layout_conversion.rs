@@ -35,8 +35,8 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     });
     let is_3d = facts.gpu_cost(|op| converts(op) && facts.layer_class(op).ends_with("3d")).ns > cost.ns / 2.0;
     let action = match facts.framework {
-        Framework::PyTorch if is_3d => "Move the model and its input with .to(memory_format=torch.channels_last_3d)",
-        Framework::PyTorch => "Move the model and its input with .to(memory_format=torch.channels_last)",
+        Framework::PyTorch if is_3d => "Convert the model and its input with .to(memory_format=torch.channels_last_3d)",
+        Framework::PyTorch => "Convert the model and its input with .to(memory_format=torch.channels_last)",
         Framework::OnnxRuntime => "Set the CUDA provider's option prefer_nhwc",
         Framework::TensorRt => "Give the engine's inputs and outputs a channels-last format, such as TensorFormat.HWC8",
         Framework::Jax | Framework::TensorFlow => "Keep images in NHWC throughout the model",
@@ -45,7 +45,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     Some(Proposal {
         id: "layout-conversion",
         finding: format!(
-            "{:.0} kernels only convert between NCHW and NHWC, and take {}",
+            "{:.0} kernels that only convert between NCHW and NHWC take {}",
             cost.count,
             facts.share(cost.ns)
         ),

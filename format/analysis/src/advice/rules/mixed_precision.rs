@@ -70,7 +70,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         (Framework::TensorFlow, ..) => "Call keras.mixed_precision.set_global_policy(\"mixed_float16\")",
         (Framework::OnnxRuntime, ..) => "Export or convert the model to float16, and check its accuracy",
         (Framework::TensorRt, ..) => "Build the engine in FP16, and check its accuracy",
-        (Framework::CuPy | Framework::Numba, ..) => "If the accuracy allows it, multiply float16 arrays",
+        (Framework::CuPy | Framework::Numba, ..) => "If the accuracy allows it, use float16 arrays in matmuls",
         (Framework::Cuda, ..) => "If the accuracy allows it, pass 16-bit operands to cublasGemmEx or cuDNN",
     };
     Some(Proposal {

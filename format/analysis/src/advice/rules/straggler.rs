@@ -12,7 +12,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     Some(Proposal {
         id: "straggler",
         finding: format!(
-            "the others wait for {}{} for {}",
+            "the other ranks wait for {}{} for {}",
             straggler.label(),
             host.unwrap_or_default(),
             facts.share(late_ns)

@@ -44,7 +44,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     let (names, actions): (Vec<_>, Vec<_>) = causes.iter().filter_map(|cause| remedy(facts, *cause)).unzip();
     Some(Proposal {
         id: "sync-in-step",
-        finding: format!("the GPU runs out of work after the host waits in {}", names.join(" and in ")),
+        finding: format!("the GPU goes idle after the host blocks on {}", names.join(" and on ")),
         action: actions.join(". "),
         saving,
         line: place.line,
@@ -104,19 +104,20 @@ fn remedy(facts: &Facts, cause: WaitCause) -> Option<(&'static str, &'static str
             ("a read of a logged value", "Pass tensors to self.log without .item(), and without prog_bar=True")
         }
         (F::PyTorch, W::LoggedValue) => {
-            (".item()", "Add up loss.detach() on the GPU, and call .item() or print only every few steps")
+            (".item()", "Accumulate loss.detach() on the GPU, and call .item() or print only every few steps")
         }
         (F::PyTorch, W::Value | W::ValueInModel) => (
-            ".item() or a test of a tensor's value",
-            "Keep the value on the GPU (torch.where in place of if), or pass in sizes that the host already knows",
+            ".item() or a condition on a tensor's value",
+            "Keep the value on the GPU (torch.where instead of if), or pass in sizes that the host already knows",
         ),
         (_, W::ArgumentCheck) => (
             "the argument checks of torch.distributions",
             "Call torch.distributions.Distribution.set_default_validate_args(False)",
         ),
         (F::PyTorch, W::ResultSize) => (
-            "nonzero or a boolean mask for the size of the result",
-            "Use operations of fixed size, such as torch.where(mask, a, b), or sort once and split by counts",
+            "nonzero or a boolean mask, whose result size depends on the data",
+            "Use operations with a fixed output size, such as torch.where(mask, a, b), or sort once and split by \
+             counts",
         ),
         (F::PyTorch, W::Upload) => (
             "a blocking copy to the GPU",
@@ -140,7 +141,7 @@ fn remedy(facts: &Facts, cause: WaitCause) -> Option<(&'static str, &'static str
             "Synchronize only where the host needs a result, and queue the next step's work before that",
         ),
         (F::CuPy, _) => (
-            "float(), .get() or a test of an array's value",
+            "float(), .get() or a condition on an array's value",
             "Keep the value on the GPU, and read it only every few steps",
         ),
         _ => ("a copy to the host", "Keep the result on the GPU, and read it only every few steps"),

@@ -38,9 +38,10 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         Framework::TensorFlow => "Allow TF32 with tf.config.experimental.enable_tensor_float_32_execution(True)",
         Framework::OnnxRuntime => "Set the CUDA provider's option use_tf32",
         Framework::TensorRt => "Build the engine with BuilderFlag.TF32",
-        Framework::CuPy => "If three decimal digits in each product are enough, set CUPY_TF32=1",
+        Framework::CuPy => "If about three significant digits are enough for matmul inputs, set CUPY_TF32=1",
         Framework::Numba | Framework::Cuda => {
-            "If three decimal digits in each product are enough, call cublasSetMathMode with CUBLAS_TF32_TENSOR_OP_MATH"
+            "If about three significant digits are enough for matmul inputs, call cublasSetMathMode with \
+             CUBLAS_TF32_TENSOR_OP_MATH"
         }
     };
     let what = if is_mostly_cudnn { "matmuls and convolutions" } else { "matmuls" };

@@ -35,7 +35,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     Some(Proposal {
         id: "unaligned",
         finding: format!("slow kernels or padding for unaligned matmul dimensions take {}", facts.share(cost.ns)),
-        action: "Make vocabulary, feature and batch sizes multiples of 8 (16 for int8 and fp8), and better of 64"
+        action: "Make vocabulary, feature and batch sizes multiples of 8 (16 for int8 and fp8), or ideally of 64"
             .into(),
         saving: saving.certain_if(!facts.shapes_vary && !may_be_attention),
         line: cost.line,

@@ -62,7 +62,8 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         }
         // The fused call was made, and fell back to separate kernels.
         Framework::PyTorch if marked().any(|op| facts.kernel_name(op).contains("isneginf")) => (
-            "scaled_dot_product_attention chose its math backend: give it four-dimensional 16-bit inputs, and see why under sdpa_kernel(SDPBackend.FLASH_ATTENTION)",
+            "scaled_dot_product_attention fell back to its math backend. Give it 4-D 16-bit inputs, and run it \
+             under sdpa_kernel(SDPBackend.FLASH_ATTENTION) to see why",
             false,
         ),
         Framework::PyTorch if facts.has_file(first.caller.stack, &["/transformers/models/"]) => (
@@ -76,10 +77,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     };
     Some(Proposal {
         id: "unfused-attention",
-        finding: format!(
-            "attention runs as separate kernels, and the passes over its scores take {}",
-            facts.share(cost.ns)
-        ),
+        finding: format!("attention is unfused, and the kernels that process its scores take {}", facts.share(cost.ns)),
         action: action.into(),
         saving: saving.certain_if(is_certain && is_faster),
         line: cost.line,

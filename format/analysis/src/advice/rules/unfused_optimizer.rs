@@ -46,7 +46,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         (Optimizer::Adam, Some(Driver::Trainer)) => "Set optim=\"adamw_torch_fused\" in TrainingArguments",
         (Optimizer::Adam | Optimizer::Sgd, _) => "Pass fused=True to the optimizer",
         (Optimizer::Other, _) => {
-            "Wrap the optimizer's step in torch.compile, or change to an optimizer with a fused kernel"
+            "Wrap the optimizer's step in torch.compile, or switch to an optimizer with a fused kernel"
         }
     };
     let cost = facts.gpu_cost(is_its);

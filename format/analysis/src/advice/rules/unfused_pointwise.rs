@@ -39,8 +39,8 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         (Framework::PyTorch, _) if !facts.has_loop => return None,
         (Framework::PyTorch, _) if facts.shapes_vary => "Fuse them with torch.compile(model, dynamic=True)",
         (Framework::PyTorch, _) => "Fuse them with torch.compile, on the model or on the function that launches them",
-        (Framework::CuPy, _) => "Merge each expression into one kernel with cupy.fuse or an ElementwiseKernel",
-        _ => "Merge each chain into one kernel",
+        (Framework::CuPy, _) => "Fuse each expression into one kernel with cupy.fuse or an ElementwiseKernel",
+        _ => "Fuse each chain into one kernel",
     };
     // Synchronizations split a compiled model, new shapes recompile it, and Triton needs Ampere or later.
     let compiles_well = facts.waits_in_model() == 0.0

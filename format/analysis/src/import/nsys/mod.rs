@@ -71,10 +71,8 @@ pub fn read(path: &Path, sink: &mut Sink) -> io::Result<bool> {
     import.work()?;
     let Some(first) = import.members.values().next().map(|member| member.source) else {
         return Err(io::Error::other(match database.damage() {
-            Some(why) => format!("it {why}, before any kernel or CUDA call\ntry: nsys export, again"),
-            None => {
-                "it is an export of nsys's, with no kernel or CUDA call\ntry: nsys profile --trace cuda,nvtx".into()
-            }
+            Some(why) => format!("it {why}, before the first kernel or CUDA call\ntry: running nsys export again"),
+            None => "it is an nsys export with no kernels or CUDA calls\ntry: nsys profile --trace cuda,nvtx".into(),
         }));
     };
     exported.send(first, import.sink);
@@ -84,21 +82,23 @@ pub fn read(path: &Path, sink: &mut Sink) -> io::Result<bool> {
     import.identities()?;
     if import.texts.is_past_limit() {
         let limit = texts::MAX_BYTES >> 20;
-        let message =
-            format!("it has over {limit} MiB of different names, which is the limit\ntry: a shorter recording");
+        let message = format!(
+            "it has over {limit} MiB of distinct names, which exceeds kerntap's limit\ntry: a shorter recording"
+        );
         return Err(io::Error::other(message));
     }
     if let Some(why) = database.damage() {
-        import
-            .sink
-            .note(NoteId::Damaged, format!("{path:?} {why}: this is what could be read, and any table may lack rows"));
+        import.sink.note(
+            NoteId::Damaged,
+            format!("{path:?} {why}: the report shows what could be read, and any table may be missing rows"),
+        );
     } else if launches > 0 && !import.members.values().flat_map(|member| member.works.values()).any(|id| id.is_kernel())
     {
         import.sink.note_missing_kernels(path, launches);
     } else if import.members.values().all(|member| member.works.is_empty()) {
         import
             .sink
-            .note(NoteId::NoGpuWork, format!("{path:?} has no work on a GPU\ntry: nsys profile --trace cuda,nvtx"));
+            .note(NoteId::NoGpuWork, format!("{path:?} contains no GPU work\ntry: nsys profile --trace cuda,nvtx"));
     }
     Ok(true)
 }

@@ -60,7 +60,7 @@ pub fn read(path: &Path, sink: &mut Sink) -> io::Result<bool> {
     let mut events = std::mem::take(&mut file.events);
     let untimed = file.untimed + repair::forget_zero_times(&mut events) as u64;
     if untimed > 0 {
-        let message = format!("{untimed} events of the host in {path:?} have no times, and are left out");
+        let message = format!("{untimed} host events in {path:?} have no timestamps and were skipped");
         sink.note(NoteId::BadTimestamps, message);
     }
     let has_kernels = file.works.iter().any(|(job, _)| matches!(job, Job::Kernel { .. }));
@@ -73,16 +73,18 @@ pub fn read(path: &Path, sink: &mut Sink) -> io::Result<bool> {
         } else {
             "try: torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])"
         };
-        sink.note(NoteId::NoGpuWork, format!("{path:?} has no work on a GPU\n{advice}"));
+        sink.note(NoteId::NoGpuWork, format!("{path:?} contains no GPU work\n{advice}"));
     }
     file.collectives.sort();
     let split = split::split(events, file.pids.first().copied().unwrap_or(0));
     if file.pids.len() > 1 && !file.is_export {
         let outcome = match (split.processes.len(), split.guessed) {
-            (1, _) => "and is read as one, as at most one of them made CUDA calls".to_owned(),
-            (_, 0) => "whose ranks it does not say".to_owned(),
+            (1, _) => "and is read as one process because at most one of them made CUDA calls".to_owned(),
+            (_, 0) => "and does not say which rank each one is".to_owned(),
             (_, guessed) => {
-                format!("and {guessed} GPU records were given to one by their GPU or their place in the file")
+                format!(
+                    "and {guessed} GPU records were assigned to a process by their GPU or their position in the file"
+                )
             }
         };
         let count = file.pids.len();
@@ -104,8 +106,8 @@ fn parse(path: &Path, sink: &mut Sink) -> io::Result<Option<Gathered>> {
     let outcome = parser.run();
     let Parser { gathered, skipped, .. } = parser;
     let before_any_event = |why: &str| {
-        let advice = "try: copying it again, once the tool that writes it has ended";
-        Err(io::Error::other(format!("it {why}, before any event of torch.profiler's\n{advice}")))
+        let advice = "try: copying it again after the tool that writes it has finished";
+        Err(io::Error::other(format!("it {why}, before the first torch.profiler event\n{advice}")))
     };
     let why = match (outcome, gathered.is_empty()) {
         (Err(Failure::Refused(error)), _) => return Err(error),
@@ -121,8 +123,9 @@ fn parse(path: &Path, sink: &mut Sink) -> io::Result<Option<Gathered>> {
         (Ok(()), false) => None,
     };
     let (work, calls) = (gathered.events.executions.len(), gathered.events.calls.len());
-    let ended =
-        why.map(|why| format!("{why}: this is what came before, with {work} GPU records and {calls} CUDA calls"));
+    let ended = why.map(|why| {
+        format!("{why}: only the part before that was read, with {work} GPU records and {calls} CUDA calls")
+    });
     let damage: Vec<_> = describe_skipped(&skipped).into_iter().chain(ended).collect();
     if !damage.is_empty() {
         sink.note(NoteId::Damaged, format!("{path:?} {}", damage.join("; it also ")));
@@ -155,8 +158,9 @@ fn add_cycle(path: &Path, pid: u32, mut events: Events, file: &mut Gathered, sin
         if continued.is_none() {
             if let Some(other) = known.iter().flat_map(|process| &process.cycles).find(|other| cycle.overlaps(other)) {
                 let message = format!(
-                    "{:?} and {path:?} have the same pid and cover the same time, so their work may be counted twice\n\
-                     try: only one of them, if they are of one process",
+                    "{:?} and {path:?} have the same pid and cover the same time, so their work may be counted \
+                     twice\n\
+                     try: passing only one of them, if both come from the same process",
                     other.path
                 );
                 sink.note(NoteId::OverlappingFiles, message);

@@ -84,7 +84,7 @@ impl<'a> Parser<'a> {
                 event.read(cursor).map(|()| self.gathered.add(&event))
             })?;
             if self.gathered.texts.is_past_limit() {
-                let what = format!("over {} MiB of different names and shapes", texts::MAX_BYTES >> 20);
+                let what = format!("over {} MiB of distinct names and shapes", texts::MAX_BYTES >> 20);
                 return Err(Failure::Refused(past_limit(&what)));
             }
             if position != self.stream.position() {

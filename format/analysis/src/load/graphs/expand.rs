@@ -21,7 +21,7 @@ const MAX_LIVE_OPS: usize = 200_000;
 /// descriptions, replays stay whole.
 const MAX_DESCRIPTIONS: usize = 1 << 21;
 const NAMED_GRAPHS: usize = 6;
-const NOT_MEASURED: &str = "no measurement of it had finished, or the time that measuring may take was used up";
+const NOT_MEASURED: &str = "no measurement of it had finished, or the time budget for measuring was used up";
 
 pub struct SampledGraphs {
     pub(super) ids: HashMap<KernelId, u32>,
@@ -110,9 +110,10 @@ impl SampledGraphs {
 
         let mut notes = self.refusals(&replays);
         if !fits {
-            let message = "there are too many replays to put each graph's kernels on the timeline: kernels, layers and \
-                           lines have them all, but steps, ranges, launches and advice see a replay as one item, \
-                           (graph N)\ntry: a shorter --duration";
+            let message = "there are too many replays to put each graph's kernels on the timeline: the kernels, \
+                layers and lines views include them all, but steps, ranges, launches and advice treat a replay as \
+                one item, (graph N)\n\
+                try: a shorter --duration";
             notes.push(Note::new(NoteId::GraphsFolded, message));
         }
         notes
@@ -233,9 +234,14 @@ impl SampledGraphs {
             };
             let replays =
                 if count == 1 { "1 replay".to_owned() } else { format!("{} replays", crate::units::count(count)) };
-            let nodes = if has_nodes { "are counted, and their time is in the row" } else { "are not seen apart from" };
+            let nodes = if has_nodes {
+                "are counted, but their time is in the row"
+            } else {
+                "are not listed, and their time is in the row"
+            };
             let message = format!(
-                "{graphs} timed whole in {replays}, because {}: its kernels {nodes} (graph N)\ntry: kerntap --mode trace",
+                "{graphs} timed as a whole in {replays}, because {}: its kernels {nodes} (graph N)\n\
+                 try: kerntap --mode trace",
                 readable(reason.as_bytes())
             );
             Note::new(NoteId::GraphsWhole, message)

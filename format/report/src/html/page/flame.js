@@ -42,7 +42,7 @@ const TIME_MEASURE = {
     const layers = layerPath(frame);
     return [
       kind === "layer" ? layers : frame.name,
-      `${time(ns, estimated)}, ${percent((100 * ns) / ancestry(frame)[0].size)} of all`,
+      `${time(ns, estimated)}, ${percent((100 * ns) / ancestry(frame)[0].size)} of the total`,
       backwardNs > 0 && `Forward ${time(ns - backwardNs, estimated)}, backward ${time(backwardNs, estimated)}`,
       kind !== "layer" && layers && `In ${layers}`,
     ].filter(Boolean);
@@ -94,7 +94,7 @@ export function showFlame(report) {
   const whose = report.overview.processes > 1 ? ` of ${report.overview.lead}` : "";
   const about = [
     steps ? `GPU time of the mean steady step${whose}.` : "GPU time of the whole recording.",
-    omitted > 0 && `It leaves out ${counted(omitted, "stack")}, untimed or the smallest.`,
+    omitted > 0 && `It omits ${counted(omitted, "stack")} with no time or very little.`,
     "Click a frame to zoom in.",
   ];
   fill(

@@ -31,14 +31,14 @@ function memoryTree({ memory, texts }, order) {
 
 /** @type {import("./flame.js").Measure} */
 const MEMORY_MEASURE = {
-  empty: "Nothing that passes the filters was alive at the peak.",
+  empty: "Nothing that matches the filters was alive at the peak.",
   amount: ({ size }) => amount(size, "B"),
   style: ({ color }) => ({ "--forward": `var(--${color})`, "--forward-share": "100%" }),
   describe(frame) {
     const [[root, category], layers] = [ancestry(frame), layerPath(frame)];
     return [
       frame.kind === "layer" ? layers : frame.name,
-      `${amount(frame.size, "B")}, ${percent((100 * frame.size) / root.size)} of all`,
+      `${amount(frame.size, "B")}, ${percent((100 * frame.size) / root.size)} of the total`,
       category !== frame && category?.name,
       frame.kind !== "layer" && layers && `In ${layers}`,
     ].filter(Boolean);
@@ -54,8 +54,8 @@ export function showMemoryFlame(report) {
   const capacity = deviceBytes ? ` of ${amount(deviceBytes, "B")}` : "";
   const about = [
     `${hasTensors ? "Tensors" : "Allocations"} peak at ${amount(bytes, "B")}${capacity} in ${whose}.`,
-    omitted > 0 && `It leaves out the smallest ${counted(omitted, "stack")}.`,
-    "Click a frame to zoom in. The timeline has memory over time.",
+    omitted > 0 && `It omits the smallest ${counted(omitted, "stack")}.`,
+    "Click a frame to zoom in. The timeline shows memory over time.",
   ];
   const hasLines = leaves.some(({ line }) => line);
   fill(

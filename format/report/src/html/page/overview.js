@@ -32,8 +32,9 @@ function healthLine(about) {
     about.dropped > 0 && chip(`${counted(about.dropped, "event")} lost`, "warn"),
     about.untimed > 0 && chip(`${counted(about.untimed, "kernel")} without times`, "warn"),
     !about.complete && chip("incomplete", "warn"),
-    about.estimated && chip(about.sampled ? "~ times estimated from samples" : "~ most in graphs estimated", "warn"),
-    about.filters.length > 0 && chip(`narrowed by ${about.filters.join(", ")}`, "warn"),
+    about.estimated &&
+      chip(about.sampled ? "~ times estimated from samples" : "~ graph kernel times mostly estimated", "warn"),
+    about.filters.length > 0 && chip(`filtered by ${about.filters.join(", ")}`, "warn"),
     chip(about.source),
   );
 }
@@ -77,9 +78,9 @@ function stepCard(report) {
   const steady = counted(step.steady, "steady step");
   const remarks = [
     (about.processes > 1 || about.devices.length > 1) && `This is ${about.lead}, the busiest.`,
-    step.error_percent != null && `Compute may be out by ±${Math.ceil(step.error_percent)}%.`,
+    step.error_percent != null && `Compute time may be off by ±${Math.ceil(step.error_percent)}%.`,
     about.filters.some((name) => ["--kernels", "--layer"].includes(name)) &&
-      "Compute and copies are those that pass the filter.",
+      "Compute and copies include only what matches the filters.",
     about.unsteadyPercent >= 30 && `${percent(about.unsteadyPercent)} of GPU time is outside the steady steps.`,
   ].filter(Boolean);
   return h(
@@ -112,7 +113,7 @@ function wholeCard({ step, busyNs, spanNs, kernelNs, estimated, onlyLaunches }) 
   return h(
     "div.card",
     { id: "breakdown" },
-    heading("The whole recording", `${why}, so this is from the first GPU work to the last`),
+    heading("The whole recording", `${why}, so this covers the time from the first GPU work to the last`),
     h(
       "dl.figures",
       {},
@@ -169,18 +170,18 @@ function adviceCard(report) {
         h("p.muted", {}, `${action.value}.`),
       ),
     );
-  const period = step?.steady > 0 ? "a step" : "the run";
+  const period = step?.steady > 0 ? "per step" : "in this run";
   const group = (confidence, title, verb) => {
     const items = rows.filter((row) => row.confidence.value === confidence);
-    const about = `What each ${verb} save of ${period}${items.length > 1 ? "; the savings overlap" : ""}`;
+    const about = `The time that each change ${verb} save ${period}${items.length > 1 ? "; the savings overlap" : ""}`;
     return items.length > 0 ? [heading(title, about), h("ol.advice", {}, items.map(item))] : [];
   };
-  const none = "No rule found time to save";
+  const none = "kerntap found nothing to speed up";
   const content =
     rows.length > 0
       ? [...group("high", "Do this first", "would"), ...group("low", "Worth trying", "might")]
       : [
-          heading("Advice", report.flame.leaves.length > 0 ? `${none}. These kernels take the most` : none),
+          heading("Advice", report.flame.leaves.length > 0 ? `${none}. These kernels take the most time` : none),
           largestKernels(report),
         ];
   return h("div.card", { id: "advice" }, content);
@@ -203,7 +204,7 @@ export function showOverview(report) {
   );
   fill(
     byId("about"),
-    `kerntap ${about.version} · ~ marks an estimate, and – what is not known`,
+    `kerntap ${about.version} · ~ marks an estimate, and – marks an unknown value`,
     h("p", {}, about.command),
   );
 }

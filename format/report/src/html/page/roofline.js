@@ -31,7 +31,7 @@ function describeOp(op) {
     op.op.value,
     [op.shapes?.shown, op.dtype?.shown].filter(Boolean).join(" "),
     `${mark}${amount(op.flops_per_s.value, "FLOP/s")}, ${mark}${amount(op.bytes_per_s.value, "B/s")}`,
-    `${time(op.gpu_ns.value, Boolean(mark))} in all${op.peak_percent ? `, at ${mark}${percent(op.peak_percent.value)} of the peak` : ""}`,
+    `${time(op.gpu_ns.value, Boolean(mark))} in total${op.peak_percent ? `, at ${mark}${percent(op.peak_percent.value)} of the peak` : ""}`,
   ];
 }
 
@@ -56,7 +56,7 @@ function rooflinePlot(ops, { bytesPerS, arithmetic }, width, reveal) {
       line("grid", PLOT.left, y.at(tick), right, y.at(tick)),
       text(PLOT.left - 8, y.at(tick) + 4, "end", amount(tick, "FLOP/s").replace(/\.0+/, "")),
     ]),
-    text((PLOT.left + right) / 2, PLOT.height - 6, "middle", "FLOPs for each byte read or written"),
+    text((PLOT.left + right) / 2, PLOT.height - 6, "middle", "FLOPs per byte read or written"),
   ];
   const ceilings = arithmetic.flatMap(({ name, flopsPerS }) => [
     line("roof", x.at(bytesPerS ? flopsPerS / bytesPerS : x.low), y.at(flopsPerS), right, y.at(flopsPerS)),
@@ -103,16 +103,16 @@ export function showRoofline(report, reveal) {
   const all = view.rows().filter((op) => op.flops_per_s?.value > 0 && op.bytes_per_s?.value > 0);
   const fastest = Math.max(...all.map((op) => op.flops_per_s.value));
   const ops = all.filter((op) => op.flops_per_s.value >= MIN_RATE_SHARE * fastest).slice(0, MAX_POINTS);
-  const about = "Each op against the GPU's peaks";
+  const about = "Each op compared with the GPU's peak compute and bandwidth";
   if (ops.length === 0) {
-    const notes = view.notes.length > 0 ? view.notes : [{ text: "no op has both its FLOPs and its bytes known" }];
+    const notes = view.notes.length > 0 ? view.notes : [{ text: "no op has both a FLOP count and a byte count" }];
     fill(byId("roofline"), heading("Roofline", about), notes.map(noteBox));
     return;
   }
   const remarks = [
     `${about}. A larger point took more time.`,
-    all.length > ops.length && `The table has ${all.length - ops.length} more, off the scale or brief.`,
-    "Bytes come from shapes, so an op served by the cache can lie above the memory's line.",
+    all.length > ops.length && `The table has ${all.length - ops.length} more that are off the scale or too short.`,
+    "Bytes are computed from shapes, so an op that hits the cache can lie above the bandwidth line.",
   ];
   const plot = h("div.plot");
   const lacksRoofs = !report.roofs.bytesPerS || report.roofs.arithmetic.length === 0;

@@ -59,7 +59,7 @@ export function showStalls(report) {
       h("dt", {}, swatch(REASON_COLORS[at]), capital(label)),
       h("dd", {}, meaning && `${capital(meaning)}. `, action && `${action}.`),
     );
-  const about = `What warps wait for${kernels.length > 0 ? ", where the most samples fell" : ""}`;
+  const about = `What warps wait for${kernels.length > 0 ? ", in the kernels or layers with the most samples" : ""}`;
   fill(
     byId("stalls"),
     heading("Stalls", about, layers.length > 0 && choice("Stalls of", ["Layers", "Kernels"], draw)),

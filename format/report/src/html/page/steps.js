@@ -85,7 +85,7 @@ export function showSteps(report, open) {
   const canvas = h("canvas.chart", {
     tabindex: 0,
     role: "application",
-    "aria-label": "Step times. Arrows choose a step, and Enter opens it.",
+    "aria-label": "Step times. Arrow keys select a step, and Enter opens it.",
   });
   const said = h("p.unseen", { "aria-live": "polite" });
   const repaint = painted(canvas, (surface) => {
@@ -129,8 +129,8 @@ export function showSteps(report, open) {
   const options = all.map((one) => h("option", { selected: one === series }, one.name));
   const about = [
     series.sampled && "Estimated from samples.",
-    stride > 1 && `One step in ${stride} is shown; --steps A:B narrows the export.`,
-    series.rows.length > 300 && "Where steps share a bar, it is the slowest's.",
+    stride > 1 && `One step in ${stride} is shown; export with --steps A:B to see every step of a range.`,
+    series.rows.length > 300 && "Where several steps share a bar, it shows the slowest.",
     "Pale steps are not steady. Click one to see it on the timeline.",
   ];
   const used = stepParts(series.onlyLaunches).filter((_, at) =>

@@ -48,8 +48,8 @@ export class DataTable {
     this.position = h("span.muted", { role: "status" });
     this.turners = [button("Previous", () => this.turn(-1)), button("Next", () => this.turn(1))];
     const cut = view.isCut && {
-      text: `the page holds the first ${counted(view.length, "row")}`,
-      remedy: `exporting with --steps A:B, or kerntap report --view ${view.name} --format csv for all`,
+      text: `this page includes only the first ${counted(view.length, "row")}`,
+      remedy: `exporting with --steps A:B, or kerntap report --view ${view.name} --format csv for all rows`,
     };
     this.element = h(
       "div",

@@ -20,7 +20,7 @@ export function showTables({ views }) {
     return button(label, () => open(name), { role: "tab", class: length === 0 && "empty" });
   });
   roving(tabs);
-  const about = "Click a heading to sort, and a row for all of its values. They cover warm-up too.";
+  const about = "Click a heading to sort, or a row to see all its values. The tables include warm-up steps.";
   fill(
     byId("tables"),
     heading("Tables", about),
@@ -39,8 +39,8 @@ export function showTables({ views }) {
 export function showHost({ host }) {
   if (!host?.length) return;
   const table = new DataTable(host).element.querySelector(".scroll");
-  fill(byId("host"), heading("What holds the GPU back", `${host.about}. The Host tab has every row.`), table).hidden =
-    false;
+  const title = heading("Where the GPU waits for the host", `${host.about}. The Host tab has every row.`);
+  fill(byId("host"), title, table).hidden = false;
 }
 
 /** @param {import("./data.js").Report} report */

@@ -40,7 +40,7 @@ export function eventDetails(timeline, reveal) {
     fact("Launched by", about.launchedBy && (texts[about.launchedBy[1]] || texts[about.launchedBy[0]])),
     fact("Line", lineLink || "unknown"),
     fact("Pass", about.backward && "backward"),
-    fact("After its launch began", other && time(Math.max(0, start - events.start[related[0]]), about.estimated)),
+    fact("Delay after launch", other && time(Math.max(0, start - events.start[related[0]]), about.estimated)),
     fact("Size", about.bytes != null && amount(about.bytes, "B")),
   ];
   const kernel = about.kind === "kernel" && [

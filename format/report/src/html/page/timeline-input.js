@@ -82,7 +82,7 @@ function finder(timeline) {
       events.search(target.value, events.start[timeline.chosen] ?? timeline.from - 1) ??
       events.search(target.value, -1);
     timeline.choose(found ?? null);
-    if (found == null) fill(timeline.details, h("p.muted", {}, `Nothing on the timeline is called “${target.value}”.`));
+    if (found == null) fill(timeline.details, h("p.muted", {}, `Nothing on the timeline is named “${target.value}”.`));
   };
   return h("input", {
     type: "search",
@@ -106,7 +106,7 @@ function timelineNotes(report, { until, end, tooDeep, omittedWaitNs }) {
     text: `the timeline stops at ${instant(until, 3)} of ${instant(end, 3)}, which is all that fits in a page; the other sections cover the whole run`,
     remedy: "exporting with --steps A:B or --rank N, to see another part",
   };
-  const deep = tooDeep > 0 && { text: `the timeline leaves out ${counted(tooDeep, "event")} nested too deeply` };
+  const deep = tooDeep > 0 && { text: `the timeline omits ${counted(tooDeep, "event")} nested too deeply` };
   const waits = omittedWaitNs != null && {
     text: `what the host was doing is shown only where the GPU waits for more than ${time(omittedWaitNs)}`,
     remedy: "exporting with --steps A:B, to see the shorter waits",
@@ -118,7 +118,7 @@ function timelineNotes(report, { until, end, tooDeep, omittedWaitNs }) {
 export function showTimeline(report, events, reveal) {
   const notes = timelineNotes(report, events.about);
   if (events.lanes.length === 0 && events.about.memory.length === 0) {
-    fill(byId("timeline"), heading("Timeline", "Nothing in this trace has a time of its own"), notes);
+    fill(byId("timeline"), heading("Timeline", "This trace has no individually timed events"), notes);
     return null;
   }
   const timeline = new Timeline(events, reveal);
@@ -138,7 +138,7 @@ export function showTimeline(report, events, reveal) {
     ["Ctrl + wheel", "or"],
     ["W S", "zoom"],
     ["A D", "or drag to pan"],
-    ["← → ↑ ↓", "choose"],
+    ["← → ↑ ↓", "select"],
     ["F", "fit"],
     ["L", "launch"],
   ];

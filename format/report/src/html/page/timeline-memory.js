@@ -118,7 +118,7 @@ export function memoryTip(timeline, series, x) {
     at >= 0 ? `${amount(series.totals[at], "B")} at ${instant(mark?.time ?? timeline.ns(x))}` : instant(failure.time),
     isAtPeak && `The peak${series.hasTensors ? " of tensors" : ""}: ${amount(series.peak.bytes, "B")}`,
     failure && `Out of memory: a request for ${amount(failure.bytes, "B")} failed in ${requester}`,
-    failure?.fatal && "The process died of it",
+    failure?.fatal && "This error ended the process",
     ...series.bands.map(band).reverse(),
   ];
 }

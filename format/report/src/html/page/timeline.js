@@ -51,7 +51,7 @@ export class Timeline {
     for (const { group } of unplaced) startGroup(group);
     // The canvas stays in place while the spacer scrolls, so that it is small however many rows there are.
     const height = Math.min(top + 2, MAX_TIMELINE_HEIGHT + (this.memory.length > 0 ? ROW_HEIGHTS.memory : 0));
-    const label = "Timeline. Arrows choose an event, plus and minus zoom, and L leads to the launch.";
+    const label = "Timeline. Arrow keys select an event, plus and minus zoom, and L jumps to the launch.";
     this.canvas = h("canvas", {
       tabindex: 0,
       role: "application",
@@ -147,7 +147,7 @@ export class Timeline {
     const hint = h(
       "p.muted",
       {},
-      "Click a kernel to see its launch, its layer and its line, or a blank to see what the host was doing.",
+      "Click a kernel to see its launch, its layer and its line, or a gap to see what the host was doing.",
     );
     fill(this.details, event == null ? hint : eventDetails(this, this.reveal));
     this.repaint();
