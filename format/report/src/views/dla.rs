@@ -26,7 +26,7 @@ pub fn note(selection: &Selection) -> Option<Note> {
         ),
         false => Note::new(
             NoteId::DlaWholeSystem,
-            "this is how long each core was powered on, for all programs on the system; filters do not apply to it",
+            "this is how long each core was powered on, by any program on the whole system; filters do not apply to it",
         ),
     })
 }
