@@ -63,7 +63,7 @@ fn a_replayed_launch_keeps_its_place_and_has_no_time() {
     let kernels = reports.rows("kernels", "name calls total_ns max_ns");
     assert_eq!(kernels, ["first 10 2700000 300000", "second 10 800000 100000", "set_up 1 null null"]);
     assert_eq!(reports.notes("kernels"), ["disturbed"]);
-    assert!(reports.text("kernels").contains("4 launches were held up"));
+    assert!(reports.text("kernels").contains("4 launches were delayed"));
 }
 
 #[test]
