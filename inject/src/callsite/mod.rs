@@ -136,8 +136,8 @@ impl CallSites {
             Some(Ok(python)) => {
                 let python = self.python.get_or_init(|| python);
                 if !python.can_copy() {
-                    let message = "layers were not recorded because process_vm_readv is not allowed here\n\
-                         try: a seccomp profile that allows it; in Docker, --cap-add SYS_PTRACE";
+                    let message = "layers were not recorded because this sandbox allows neither process_vm_readv nor \
+                         /proc/self/mem\ntry: mounting /proc, or a seccomp profile that allows process_vm_readv";
                     sink.notify(Record::Note(Note::new(NoteId::UnknownPython, message)));
                 }
             }
