@@ -33,7 +33,8 @@ class Cost:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    seed = SCRIPTS.parent.parent / "shared/traces/hta/training.json.gz"
+    public = Path(os.environ.get("KERNTAP_PUBLIC_TRACES") or SCRIPTS.parent.parent / "shared/traces")
+    seed = public / "hta/training.json.gz"
     parser.add_argument("--seed", type=Path, default=seed, help="a .json.gz as torch.profiler wrote it")
     parser.add_argument("--megabytes", type=int, default=500, help="the size of the file (default: 500)")
     parser.add_argument("--hta", metavar="PYTHON", required=True, help="a Python that has HolisticTraceAnalysis")
@@ -74,6 +75,11 @@ def measure(command: list[str], scratch: Path) -> Cost:
 
 
 def run(options: argparse.Namespace, scratch: Path) -> None:
+    if not options.seed.is_file():
+        raise BenchError(
+            f"the seed trace {options.seed} does not exist\n"
+            "  try: --seed FILE, or KERNTAP_PUBLIC_TRACES with the public traces that docs/testing.md lists"
+        )
     path = scratch / "traces/rank-0.json"
     path.parent.mkdir()
     kernels = repeat(options.seed, options.megabytes * 10**6, path)

@@ -1,14 +1,11 @@
-"""Ranks: where they come from, sharing a folder, and NCCL's waits in public traces, which are read from ../shared."""
+"""Ranks: where they come from, sharing a folder, and NCCL's waits in public traces."""
 
 import gzip
 import json
 
 import pytest
-from foreign_files import event, launch, torch_trace, training_step, write
+from foreign_files import event, launch, public, torch_trace, training_step, write
 from harness import TEN_KERNELS, python, wait_until
-from toolchain import ROOT
-
-PUBLIC = [ROOT.parent / "shared" / "traces" / "hta" / f"rank-{rank}.json.gz" for rank in (0, 1)]
 
 
 def test_ranks_come_from_torchrun_slurm_and_mpi(kerntap):
@@ -71,14 +68,14 @@ def test_ranks_of_unknown_hosts_do_not_share_a_gpu_in_an_export(kerntap):
     assert gpus == [0] * 4 + [1] * 4
 
 
-@pytest.mark.skipif(not PUBLIC[0].exists(), reason="needs ../shared/traces")
 def test_all_of_nccls_time_in_the_public_traces_is_waiting_transfer_or_unpaired(kerntap):
     def collectives(path):
         events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
         return [e for e in events if e.get("cat", "").lower() == "kernel" and e["name"].startswith("nccl")]
 
-    rows = kerntap.trace(*PUBLIC).rows("ranks")
-    for row, path in zip(rows, PUBLIC, strict=True):
+    paths = [public(f"hta/rank-{rank}.json.gz") for rank in (0, 1)]
+    rows = kerntap.trace(*paths).rows("ranks")
+    for row, path in zip(rows, paths, strict=True):
         whole = row["steps"] * (row["wait_ns"] + row["transfer_ns"] + row["unpaired_ns"])
         assert whole == pytest.approx(1000 * sum(event["dur"] for event in collectives(path)), rel=1e-3)
     # Rank 1 computes for longer, and rank 0 waits for it.

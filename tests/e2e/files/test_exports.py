@@ -6,10 +6,10 @@ import signal
 import duckdb
 import pytest
 from consumers import TRAINING, chrome, documented, duck, events, hta, perfetto, sqlite, write_kineto
+from foreign_files import public
 from harness import TEN_KERNELS, python
 from toolchain import ROOT
 
-NSYS = ROOT.parent / "shared/traces/nsys-ai/mfu_2gpu_after.sqlite"
 KERNEL = "CUPTI_ACTIVITY_KIND_KERNEL"
 OUTPUTS = {"chrome": "out.json", "sqlite": "out.sqlite", "parquet": "out"}
 KILLED = "gpu.launch('kernel'); gpu.sync(); time.sleep(1.5); os.kill(os.getpid(), signal.SIGKILL)"
@@ -128,18 +128,18 @@ def test_nsys_queries_agree(export, train):
     assert sqlite(path, documented("sql", "kerntap_launches"))[0][:2] == ("stem", 6)
 
 
-@pytest.mark.skipif(not NSYS.exists(), reason="needs ../shared/traces/nsys-ai")
 def test_the_tables_are_those_of_a_real_nsys_export(export, train):
+    nsys = public("nsys-ai/mfu_2gpu_after.sqlite")
     train()
     path = export("sqlite")
     tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
-    shared = set(sqlite(path, tables)) & set(sqlite(NSYS, tables))
+    shared = set(sqlite(path, tables)) & set(sqlite(nsys, tables))
     assert len(shared) == 15
     for (table,) in shared:
         columns = f"SELECT name, type FROM pragma_table_info('{table}') WHERE name != 'estimated'"
-        assert sqlite(path, columns) == sqlite(NSYS, columns)
+        assert sqlite(path, columns) == sqlite(nsys, columns)
         if table.startswith("ENUM"):
-            assert set(sqlite(path, f"SELECT * FROM {table}")) <= set(sqlite(NSYS, f"SELECT * FROM {table}"))
+            assert set(sqlite(path, f"SELECT * FROM {table}")) <= set(sqlite(nsys, f"SELECT * FROM {table}"))
 
 
 def test_our_tables_have_the_keys_and_the_values_of_the_views(export, train):

@@ -1,4 +1,4 @@
-"""Real files of torch.profiler's and nsys's. They are in ../shared/traces, and without it these tests are skipped."""
+"""Real files from torch.profiler and nsys. docs/testing.md says where to get them; without them, these are skipped."""
 
 import csv
 import gzip

@@ -2,19 +2,22 @@
 
 import contextlib
 import json
+import os
 import sqlite3
+from pathlib import Path
 
 import pytest
 from toolchain import ROOT
 
 BASE_TIME = 1_751_410_836_000_000_000
 PID, AUTOGRAD = 4100, 4177
+PUBLIC_TRACES = Path(os.environ.get("KERNTAP_PUBLIC_TRACES") or ROOT.parent / "shared/traces").absolute()
 
 
 def public(name):
-    path = ROOT.parent / "shared/traces" / name
+    path = PUBLIC_TRACES / name
     if not path.exists():
-        pytest.skip(f"reads ../shared/traces/{name}, which is not here")
+        pytest.skip(f"needs {name} in the folder KERNTAP_PUBLIC_TRACES; docs/testing.md says where to get it")
     return path
 
 
