@@ -78,7 +78,9 @@ def checked_summary(kerntap: Path, trace: Path, mode: str | None = "trace") -> d
         raise BenchError(f"kerntap cannot read {trace.name}: {done.stderr.strip()}")
     summary: dict[str, Any] = json.loads(done.stdout)
     health = summary["health"]
-    lacks_cupti = mode == "trace" and any("cupti" in note["id"] for note in health["notes"])
+    # The leak is libcupti's own, and loses no record.
+    notes = [note["id"] for note in health["notes"] if note["id"] != "cupti-leaks"]
+    lacks_cupti = mode == "trace" and any("cupti" in note for note in notes)
     if mode not in (None, health["mode"]) or not health["complete"] or health["dropped"] or lacks_cupti:
         raise BenchError(f"{trace.name} is not a full recording: {json.dumps(health)}")
     return summary

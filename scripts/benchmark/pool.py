@@ -76,7 +76,7 @@ class Worker:
         if not line:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.child.process.wait(2)  # Its traceback follows the closing of the socket.
-            raise self.child.error("ended early")
+            raise self.child.error(f"ended early, with status {self.child.process.returncode}")
         return json.loads(line)
 
     def burst(self, workload: str, steps: int, release: bool, timeout_s: float = BURST_TIMEOUT_S) -> list[int]:

@@ -41,7 +41,8 @@ def logs(lab, *names):
         pytest.param("pytorch", [], False, id="pytorch"),
         pytest.param("cuda", ["4", "4", "0"], False, id="four-replay"),
         pytest.param("cuda", ["1", "1", "0"], True, id="one-replays"),
-        pytest.param("cuda", ["4", "4", "0", "eager"], True, id="four-launch"),
+        pytest.param("cuda", ["4", "4", "0", "eager"], False, id="four-launch"),
+        pytest.param("cuda", ["1", "1", "0", "eager"], True, id="one-launches"),
     ],
 )
 def test_fifty_times_while_threads_launch(lab, figure, program, arguments, is_finalized):

@@ -14,10 +14,11 @@
 static bool goes_on(void) { return access("end", F_OK) != 0; }
 
 static int replayers;
+static bool take_turns;
 
 static void *serve(void *number) {
     int stream = (intptr_t)number + 1;
-    static pthread_mutex_t capturing = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t capturing = PTHREAD_MUTEX_INITIALIZER, turn = PTHREAD_MUTEX_INITIALIZER;
     void *graph;
     pthread_mutex_lock(&capturing);
     OK(gpu_capture_begin(stream));
@@ -25,9 +26,14 @@ static void *serve(void *number) {
     OK(gpu_capture_end(stream, &graph));
     pthread_mutex_unlock(&capturing);
     while (goes_on()) {
+        if (take_turns) pthread_mutex_lock(&turn);
         OK(gpu_launch("kernel", 100000, 5, stream));
         if (stream <= replayers) OK(gpu_replay(graph, stream));
         OK(gpu_sync_stream(stream));
+        if (take_turns) {
+            pthread_mutex_unlock(&turn);
+            usleep(2000);
+        }
     }
     return NULL;
 }
@@ -73,8 +79,9 @@ int main(int count, char **arguments) {
     puts("ready");
     fflush(stdout);
 
-    if (is(arguments[1], "threads") || is(arguments[1], "replayers")) {
-        replayers = is(arguments[1], "threads") ? 1 : 4;
+    take_turns = is(arguments[1], "turns");
+    if (take_turns || is(arguments[1], "threads") || is(arguments[1], "replayers")) {
+        replayers = is(arguments[1], "replayers") ? 4 : 1;
         pthread_t threads[4];
         for (intptr_t index = 0; index < 4; index++) OK(pthread_create(&threads[index], NULL, serve, (void *)index));
         for (int index = 0; index < 4; index++) OK(pthread_join(threads[index], NULL));

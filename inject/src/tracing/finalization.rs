@@ -23,6 +23,10 @@ pub struct Finalization {
     last_node: AtomicU64,
     /// The thread that has replayed graphs: zero if none has, or [`SEVERAL`].
     pub(super) replayer: AtomicU32,
+    /// Once the recording has ended, the thread that is inside a CUDA call, or zero.
+    caller: AtomicU32,
+    /// Two threads have been inside CUDA calls at the same time since then.
+    pub(super) calls_overlap: AtomicBool,
     pub(super) is_asked: AtomicBool,
     /// 1 if finalizing failed, and 2 if it worked.
     pub(super) outcome: Futex,
@@ -37,8 +41,24 @@ impl Finalization {
         self.is_overtaken.load(Acquire)
     }
 
+    /// The calling thread enters a CUDA call after the recording has ended.
     pub fn saw_call(&self, call: Correlation) {
         let _ = self.first_late_call.compare_exchange(0, call.0, Relaxed, Relaxed);
+        let thread = os::thread_id().0;
+        if ![0, thread].contains(&self.caller.swap(thread, AcqRel)) {
+            self.calls_overlap.store(true, Release);
+        }
+    }
+
+    /// The calling thread leaves a CUDA call, which may have begun before the recording ended.
+    pub(super) fn saw_return(&self) {
+        if self.caller.compare_exchange(os::thread_id().0, 0, AcqRel, Acquire).is_err_and(|other| other != 0) {
+            self.calls_overlap.store(true, Release);
+        }
+    }
+
+    pub(super) fn is_in_call(&self) -> bool {
+        self.caller.load(Acquire) != 0
     }
 
     pub fn saw_work(&self, mut work: impl Iterator<Item = Activity>) {

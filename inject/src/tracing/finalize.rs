@@ -1,9 +1,9 @@
 //! Finalizing CUPTI while the program runs on.
 //!
-//! A CUPTI that is only disabled still slows every launch, so it is finalized. Three things kill the program's context:
-//! a graph that is replayed between disabling and finalizing, so nothing is disabled first; finalizing anywhere but in
-//! the exit callback of a CUDA call while threads launch; and finalizing while another thread replays a graph, even
-//! one that is held in a callback meanwhile.
+//! A CUPTI that is only disabled still slows every launch, so it is finalized. These things kill the program: a graph that
+//! is replayed between disabling and finalizing, so nothing is disabled first; finalizing anywhere but in the exit
+//! callback of a CUDA call while threads launch; finalizing while another thread replays a graph, even one that is held
+//! in a callback meanwhile; and, rarely, finalizing while another thread is inside any call, which corrupts the heap.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::Duration;
@@ -21,8 +21,10 @@ use crate::recorder::guard;
 use crate::sink::Sink;
 
 const FINALIZE_WAIT: Duration = Duration::from_secs(10);
-/// How long the thread that replays graphs has to make its next call.
+/// How long the thread that replays graphs has to make its next call, or another to return from its present one.
 const REPLAYER_WAIT: Duration = Duration::from_secs(1);
+/// How long the program is watched for threads that call CUDA at the same time, and then for its next call.
+const WATCH: Duration = Duration::from_millis(50);
 /// The API version of CUDA 12.5. NVIDIA mended crashes of `cuptiFinalize` up to 12.4 Update 1, which has 12.4's version.
 const FINALIZES_SINCE: u32 = 23;
 /// About 100,000 kernels. The fault that [`Tracer::outdated`] avoids has come from 300,000 on.
@@ -49,6 +51,7 @@ impl Tracer {
         let (finalization, deadline) = (&self.finalization, os::later(os::now(), timeout));
 
         finalization.has_begun.store(true, Release);
+        std::thread::sleep(WATCH);
         loop {
             self.flush(sink);
             let is_delivered = self.pool.lent() == 0 || finalization.is_overtaken();
@@ -63,7 +66,12 @@ impl Tracer {
         finalization.is_asked.store(replayer != SEVERAL, Release);
         if replayer == SEVERAL {
             return Err("several threads replay graphs");
-        } else if replayer != 0 {
+        }
+        // The thread that is at work finalizes, as it cannot be in another call then. Ours does only if none is.
+        finalization.outcome.wait_for(1, os::later(os::now(), WATCH));
+        if finalization.calls_overlap.load(Acquire) || !finalization.is_asked.load(Acquire) {
+            // No thread will finalize, or one is at it already.
+        } else if replayer != 0 || finalization.is_in_call() {
             finalization.outcome.wait_for(1, os::later(os::now(), REPLAYER_WAIT));
         } else if self.cupti.enable_callback(self.subscriber, api::DEVICE_COUNT).is_ok() {
             driver.device_count();
@@ -74,6 +82,8 @@ impl Tracer {
         }
         match finalization.outcome.get() {
             2 => Ok(()),
+            _ if finalization.calls_overlap.load(Acquire) => Err("several threads call CUDA at the same time"),
+            _ if was_left && finalization.is_in_call() => Err("a thread was waiting in a CUDA call"),
             _ if was_left && replayer != 0 => Err("the thread that replays graphs was idle"),
             _ => Err("it could not be finalized"),
         }
@@ -83,7 +93,11 @@ impl Tracer {
     #[cold]
     pub fn finalize_if_asked(&self) {
         let finalization = &self.finalization;
-        let may = || [0, os::thread_id().0].contains(&finalization.replayer.load(Acquire));
+        finalization.saw_return();
+        let may = || {
+            [0, os::thread_id().0].contains(&finalization.replayer.load(Acquire))
+                && !finalization.calls_overlap.load(Acquire)
+        };
         if finalization.is_asked.load(Acquire) && may() && finalization.is_asked.swap(false, AcqRel) {
             finalization.is_overtaken.store(true, Release);
             let finalize = || self.cupti.flush(true).is_ok() && self.cupti.finalize();

@@ -30,8 +30,9 @@ impl Candidate {
         noise.difference(unchanged, &self.runs).filter(|_| self.dismissal.is_none())
     }
 
-    pub fn is_close_call(&self, unchanged: &[Measurement], noise: &Noise) -> bool {
-        self.difference(unchanged, noise).is_some_and(|difference| difference.is_close_call())
+    pub fn needs_another_run(&self, unchanged: &[Measurement], noise: &Noise) -> bool {
+        self.difference(unchanged, noise)
+            .is_some_and(|difference| difference.is_close_call() || difference.is_unconfirmed())
     }
 
     /// `None` if it has not been run.
@@ -62,7 +63,8 @@ impl Candidate {
         } else if difference.is_close_call() {
             (Status::Same, Some("it is a close call, and was not repeated"))
         } else if difference.is_real() {
-            (if difference.is_faster() { Status::Faster } else { Status::Slower }, None)
+            let reason = difference.is_unconfirmed().then_some("it was measured only once");
+            (if difference.is_faster() { Status::Faster } else { Status::Slower }, reason)
         } else if !self.changes.iter().any(|change| change.keeps_kernels) && self.runs.iter().all(has_same_kernels) {
             (
                 Status::NotApplicable,

@@ -81,13 +81,13 @@ impl Experiment {
     fn settle_close_calls(&mut self) -> Result<()> {
         loop {
             let noise = self.noise();
-            let is_close = |index: &usize| self.candidates[*index].is_close_call(&self.unchanged, &noise);
+            let is_close = |index: &usize| self.candidates[*index].needs_another_run(&self.unchanged, &noise);
             let close = Vec::from_iter((0..self.candidates.len()).filter(is_close));
             if close.is_empty() || interrupt::has_come() {
                 return Ok(());
             }
             for index in close {
-                self.run_candidate(index, "repeating a close call")?;
+                self.run_candidate(index, "again, to be sure")?;
             }
             self.repeat_unchanged()?;
         }

@@ -20,6 +20,9 @@ const THRESHOLD: f64 = 3.75;
 /// After one, two and three runs, a difference within so many standard errors of the threshold is a close call.
 const CLOSE_CALL: [f64; 3] = [2.2, 1.5, 1.0];
 
+/// A single run is believed only if it differs by more than this factor.
+const MAX_DISTURBANCE: f64 = 1.5;
+
 /// The factor by which this machine's runs vary more than was assumed.
 pub struct Noise(f64);
 
@@ -124,6 +127,11 @@ impl Difference {
         CLOSE_CALL.get(self.runs - 1).is_some_and(|margin| (self.standard_errors() - THRESHOLD).abs() < *margin)
     }
 
+    /// Whether it rests on one run, which other work on the machine could have disturbed by that much.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.runs == 1 && self.is_real() && self.log_ratio.abs() < MAX_DISTURBANCE.ln()
+    }
+
     /// The smallest difference that would have counted.
     pub fn noise_percent(&self) -> f64 {
         100.0 * (THRESHOLD * self.standard_error).exp_m1()
@@ -152,6 +160,14 @@ mod tests {
     #[test]
     fn runs_that_disagree_raise_the_noise() {
         assert!(!difference(&runs(&[100.0, 108.0], 0.0), &runs(&[95.0], 0.0)).is_real());
+    }
+
+    #[test]
+    fn one_disturbed_run_is_repeated_and_then_not_believed() {
+        let before = runs(&[100.0, 100.1, 100.0], 0.0);
+        assert!(difference(&before, &runs(&[110.0], 0.0)).is_unconfirmed());
+        assert!(!difference(&before, &runs(&[110.0, 100.2], 0.0)).is_real());
+        assert!(!difference(&before, &runs(&[50.0], 0.0)).is_unconfirmed());
     }
 
     #[test]

@@ -119,18 +119,22 @@ def test_a_program_with_one_thread_is_not_disturbed(build, start, attach, end, d
     assert end(target) == "3"
 
 
-def test_cupti_stays_where_several_threads_replay_graphs(build, start, attach, end):
-    target = start([build.program("attached"), "replayers"])
-    for _ in range(3):
+@pytest.mark.parametrize(
+    ("doing", "why"), [("replayers", "several threads replay graphs"), ("threads", "call CUDA at the same time")]
+)
+def test_cupti_stays_where_finalizing_it_could_crash_another_thread(build, start, attach, end, doing, why):
+    target = start([build.program("attached"), doing])
+    for reason in [why, "already been disabled", "already been disabled"]:
         trace = attach(target.pid, 0.6)
         assert trace.notes == ["late-start", "cupti-remains"]
+        assert reason in trace.message("cupti-remains")
         assert trace.calls.keys() == {"kernel", "node"}
     assert "10% slower" in trace.message("cupti-remains")
     assert end(target) == "0"
 
 
-def test_fifty_times_while_four_threads_launch_and_one_replays(build, start, attach, end):
-    target = start([build.program("attached"), "threads"])
+def test_fifty_times_while_four_threads_launch_in_turn_and_one_replays(build, start, attach, end):
+    target = start([build.program("attached"), "turns"])
     time.sleep(0.6)
     descriptors = len(os.listdir(f"/proc/{target.pid}/fd"))
     for count in range(50):
@@ -207,7 +211,7 @@ def test_it_reaches_into_other_namespaces_without_a_writable_folder(start, attac
 
 
 def test_a_killed_kerntap_leaves_the_program_to_stop_recording_by_itself(kerntap, build, start, attach, end):
-    target = start([build.program("attached"), "threads"])
+    target = start([build.program("attached"), "turns"])
     launcher = kerntap.start("attach", str(target.pid), "-o", "killed.ktap")
     wait_until(lambda: "recording" in launcher.stderr)
     assert "another kerntap" in kerntap.run("attach", str(target.pid), status=2).stderr

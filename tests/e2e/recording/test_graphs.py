@@ -74,7 +74,7 @@ def test_graphs_may_be_instantiated_while_another_thread_replays(kerntap):
 
 @pytest.mark.parametrize(("graphs", "finalized"), [("nodes", "1"), ("whole", "0")])
 def test_cupti_is_finalized_at_the_end_of_the_duration_where_that_is_safe(kerntap, build, graphs, finalized):
-    command = [build.program("attached"), "threads"]
+    command = [build.program("attached"), "turns"]
     launcher = kerntap.start("-o", "out.ktap", "--duration", "0.8", "--graphs", graphs, *command)
     wait_until(lambda: "none lost" in launcher.stderr)
     (kerntap.folder / "end").touch()

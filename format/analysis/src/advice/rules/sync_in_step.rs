@@ -44,7 +44,7 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     let (names, actions): (Vec<_>, Vec<_>) = causes.iter().filter_map(|cause| remedy(facts, *cause)).unzip();
     Some(Proposal {
         id: "sync-in-step",
-        finding: format!("the GPU goes idle after the host blocks on {}", names.join(" and on ")),
+        finding: format!("the GPU goes idle after the host waits for {}", names.join(" and for ")),
         action: actions.join(". "),
         saving,
         line: place.line,
