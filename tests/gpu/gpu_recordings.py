@@ -11,6 +11,8 @@ from gpu_harness import KERNTAP, PROGRAMS, TIMEOUT_S, Run, Trace, python_program
 
 # These programs compile, or wait for one another.
 PATIENCE_S = 3 * TIMEOUT_S
+# No program ends before the last has had its turn, so each of them adds to the wait.
+TURN_S = TIMEOUT_S / 8
 BARE = ()
 
 
@@ -41,9 +43,10 @@ class Recordings:
 
     def wait(self):
         """Waits for every program. A failure is held back for the tests that read that recording."""
+        timeout_s = PATIENCE_S + TURN_S * len(self.running)
         for name, run in list(self.running.items()):
             try:
-                run.finish(timeout_s=PATIENCE_S)
+                run.finish(timeout_s=timeout_s)
             except pytest.fail.Exception as failure:
                 self.failures[name] = f"{failure}\n{run.stderr[-2500:]}"
             if printed := [line for line in run.stdout.splitlines() if line.startswith("{")]:

@@ -3,7 +3,8 @@
 //! A CUPTI that is only disabled still slows every launch, so it is finalized. These things kill the program: a graph that
 //! is replayed between disabling and finalizing, so nothing is disabled first; finalizing anywhere but in the exit
 //! callback of a CUDA call while threads launch; finalizing while another thread replays a graph, even one that is held
-//! in a callback meanwhile; and, rarely, finalizing while another thread is inside any call, which corrupts the heap.
+//! in a callback meanwhile. Finalizing also frees what another thread may be using inside any other call, so that is
+//! avoided too.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::Duration;

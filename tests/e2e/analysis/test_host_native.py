@@ -45,7 +45,8 @@ def test_a_running_thread_is_in_the_library_that_called_libc(kerntap, nvrtc, mod
     assert running + descheduled > 350 * MILLISECOND
     if can_sample() and running:
         assert seen["libnvrtc", "running"] > running / 2, seen
-    assert {library for library, _ in seen} <= {"libnvrtc", None}
+    # In sample mode a launch shows only by its end, so a sample can fall on the library's own work in it.
+    assert {library for library, _ in seen} <= {"libnvrtc", None} | ({"libkerntap"} if mode == "sample" else set())
 
 
 def test_a_waiting_thread_is_not_interrupted(kerntap, nvrtc, mode):

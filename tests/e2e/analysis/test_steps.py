@@ -300,3 +300,23 @@ def test_a_step_without_times_is_not_steady(kerntap, build):
     assert column(trace, "phase") == ["untimed"] * 8
     assert column(trace, "wall_ns") == [None] * 8
     assert "No step is steady" in trace.stderr
+
+
+def test_compiling_a_kernel_twice_does_not_make_a_solvers_checks_the_steps(kerntap, write_program):
+    command = write_program("""
+        def check():
+            gpu.launch("residual")
+            gpu.launch("norm")
+            gpu.sync()
+        for size in range(12):
+            gpu.launch("fill")
+            gpu.sync()
+            time.sleep(0.5 if size < 2 else 0)
+            check()
+        for sweep in range(1, 1001):
+            gpu.launch("add", 400_000)
+            gpu.launch("scale", 400_000)
+            if sweep % 50 == 0:
+                check()
+    """)
+    assert kinds(kerntap.record(command))[0][1] == 1000

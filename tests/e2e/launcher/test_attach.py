@@ -244,7 +244,7 @@ def test_a_kill_while_a_thread_is_borrowed_does_no_harm(kerntap, build, start, e
 
 
 def test_a_launched_program_can_be_attached_to_after_its_duration(kerntap, build, attach, end):
-    launcher = kerntap.start("-o", "first.ktap", "--duration", "0.8", build.program("attached"), "threads")
+    launcher = kerntap.start("-o", "first.ktap", "--duration", "0.8", build.program("attached"), "turns")
     wait_until(lambda: "none lost" in launcher.stderr)
     assert attach(launcher.pid).calls["kernel"] > 0
     (kerntap.folder / "end").touch()

@@ -59,6 +59,7 @@ struct Match {
 
 /// A launch that had a stack.
 struct Exemplar {
+    thread: ThreadId,
     launch: Launched,
     call_site: u32,
     /// The launch before it on its thread, if that had a stack too.
@@ -114,7 +115,7 @@ impl SiteInference {
         }
         (history.on_path, history.inferred, history.is_lost) = (LONG_MATCH, 0, false);
         self.shapes.insert(shape);
-        self.exemplars.push(Exemplar { launch, call_site, previous, next: None, twin });
+        self.exemplars.push(Exemplar { thread, launch, call_site, previous, next: None, twin });
     }
 
     /// `upcoming` gives the thread's next launches, as far as they are at hand.
@@ -170,8 +171,10 @@ impl SiteInference {
                 // Other code may launch the same kernels. A shape that no stack was seen with is a sign of that.
                 let is_familiar =
                     |one: &Launched| self.shapes.contains(&one.shape) || self.varying.contains(&one.kernel);
+                // So is another thread: autograd's fills a tensor with the same kernel as the program's own code does.
+                let is_own = self.exemplars[other.exemplar as usize].thread == thread;
                 let is_same_code = other.history + other.matches >= LONG_MATCH
-                    || is_familiar(&launch) && ahead.iter().take(FAMILIAR_AHEAD).all(is_familiar);
+                    || is_own && is_familiar(&launch) && ahead.iter().take(FAMILIAR_AHEAD).all(is_familiar);
                 let has_jumped = Some(other.exemplar) != expected;
                 on_path = if has_jumped { other.history } else { on_path + 1 };
                 if is_same_code && has_jumped {
@@ -388,6 +391,14 @@ mod tests {
         let lines =
             infer_all(&mut inference, &launches).into_iter().map(|found| found.call_site.line.map(|line| line.0));
         assert_eq!(Vec::from_iter(lines), Vec::from_iter([None; 9].into_iter().chain((0..20).map(Some))));
+    }
+
+    #[test]
+    fn a_short_match_on_another_thread_gives_no_site() {
+        let mut inference = having_learnt((0..200).map(|index| (index % 20, at(index % 20))));
+        (50..60).for_each(|kernel| inference.learn(ThreadId(2), plain(kernel), at(kernel)));
+        let inferred = infer_all(&mut inference, &[55, 7, 3, 9, 1].map(plain));
+        assert!(inferred[0].call_site == CallSite::default());
     }
 
     #[test]

@@ -16,6 +16,10 @@ use crate::{Cause, GpuOpKind, KernelId, LaunchDesc, LayerId, LineId, Process, Pr
 
 /// Gives launches without times some weight, so that their number decides.
 const MIN_WALL_NS: f64 = 100.0;
+/// A kernel may be compiled again for another size or layout. So beside a token's longest wait, one more is taken for
+/// start-up for each so many of its occurrences, up to this many in all.
+const OCCURRENCES_FOR_A_WAIT: usize = 16;
+const START_UP_WAITS: usize = 3;
 /// A graph is a later part of a step if so many of its replays directly follow one other graph.
 const CHAINED_SHARE: f64 = 0.9;
 
@@ -165,10 +169,10 @@ impl Sequence {
         }
     }
 
-    /// The time in which the GPU was idle goes to the launch that ended it. Each token's longest wait is left out, as
-    /// that is where code was loaded or a model was compiled.
+    /// The time in which the GPU was idle goes to the launch that ended it. Each token's few longest waits are left out,
+    /// as that is where its code was loaded or a model was compiled.
     fn weigh(&mut self, process: &Process) {
-        let mut longest_waits = vec![0; self.tokens.len()];
+        let mut longest_waits = vec![[0; START_UP_WAITS]; self.tokens.len()];
         let mut busy_until = None;
         for op in &process.ops {
             let entry = self.entries.get(op.call as usize).filter(|entry| **entry < CLAIMED);
@@ -178,15 +182,21 @@ impl Sequence {
             let (token, before) = (&mut self.tokens[id], busy_until.unwrap_or(span.start));
             token.gpu_ns += span.duration() as f64;
             token.wall_ns += span.end.saturating_sub(before) as f64;
-            longest_waits[id] = longest_waits[id].max(span.start.saturating_sub(before));
+            let (wait, longest) = (span.start.saturating_sub(before), &mut longest_waits[id]);
+            if wait > longest[START_UP_WAITS - 1] {
+                longest[START_UP_WAITS - 1] = wait;
+                longest.sort_unstable_by(|a, b| b.cmp(a));
+            }
             busy_until = Some(span.end.max(before));
         }
         let mut counts = vec![0u32; self.tokens.len()];
         self.occurrences(0..self.end()).for_each(|(_, token)| counts[token as usize] += 1);
-        for ((token, count), longest_wait) in self.tokens.iter_mut().zip(counts).zip(longest_waits) {
+        for ((token, count), longest) in self.tokens.iter_mut().zip(counts).zip(longest_waits) {
+            let left_out = longest.iter().take(1 + count as usize / OCCURRENCES_FOR_A_WAIT);
+            let left_out: f64 = left_out.map(|wait| *wait as f64).sum();
             let count = f64::from(count.max(1));
             token.gpu_ns /= count;
-            token.wall_ns = ((token.wall_ns - longest_wait as f64) / count).max(MIN_WALL_NS);
+            token.wall_ns = ((token.wall_ns - left_out) / count).max(MIN_WALL_NS);
         }
     }
 }
