@@ -86,9 +86,9 @@ def test_ncu_names_the_same_stalls(record, recordings, figure):
 
 def test_replay_changes_no_result_and_counts_operations(record, recordings, figure):
     flags = ["--metrics", "flop_count_sp,achieved_occupancy,stall_sync"]
-    replayed = record("flops", "stall_kernels", "3", flags=flags)
+    replayed = record("replayed", "stall_kernels", "3", flags=flags)
     assert replayed == record("flops-bare", "stall_kernels", "3", tool=BARE)
-    trace = with_counters(recordings, "flops")
+    trace = with_counters(recordings, "replayed")
     values = {(row["name"], row["metric"]): row["value"] for row in trace.rows("metrics")}
     figure(str(values))
     assert values["multiplies", "flop_count_sp"] == 264 * 1024 * 200
