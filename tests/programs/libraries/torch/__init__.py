@@ -6,6 +6,8 @@ from . import _dynamo, _inductor, nn, optim, utils
 
 __all__ = ["_dynamo", "_inductor", "compile", "item", "nn", "optim", "utils"]
 
+__version__ = "2.11.0"
+
 compile = _dynamo.OptimizedModule
 
 
