@@ -122,7 +122,7 @@ fn rows(trials: &Trials) -> Table<'_> {
         status "Result" => Cell::Whole(row.status.as_str()),
         step_ns "Step" => Cell::nanos(row.figures.map(|figures| figures.step_ns)),
         baseline_ns "" => Cell::nanos(trials.baseline.map(|figures| figures.step_ns)),
-        error_percent "Error" => Cell::error(row.figures.map(|figures| figures.error_percent)),
+        error_percent "Uncertainty" => Cell::error(row.figures.map(|figures| figures.error_percent)),
         change_percent "Difference" => trials.change_percent(row).map_or(Cell::Null, Cell::Growth),
         noise_percent "" => Cell::error(row.noise_percent),
         peak_bytes "Peak memory" => row.figures.and_then(|figures| figures.peak_bytes).map_or(Cell::Null, Cell::Bytes),

@@ -52,6 +52,9 @@ pub enum Command {
     /// Compare two runs, and optionally fail if time, launches, syncs, copies or memory grew
     Diff(diff::Arguments),
     /// Run a PyTorch program once for each suggested change, with no edit, and measure which ones help
+    ///
+    /// Each run is ended with SIGINT once it has been measured. Whatever the program writes, it writes in each run, so it
+    /// can overwrite your checkpoints with those of a barely trained model.
     Try(try_changes::Arguments),
     /// Profile with nvprof's options and output formats. A link to kerntap named nvprof does the same
     Nvprof(nvprof::Arguments),

@@ -49,6 +49,12 @@ pub fn record(Arguments { recording, command }: &Arguments, destination: &Destin
             let prefix = if note.is(NoteId::FolderRemoved) { "" } else { "nothing was recorded: " };
             say(&format!("{prefix}{}", note.message));
         }
+        if destination.is_written() && !recording.output.force {
+            say(&format!(
+                "{:?} was written all the same, so add -f to the next run to replace it",
+                destination.label()
+            ));
+        }
         Ok(())
     };
     let lines = recording.lines.get();

@@ -320,3 +320,8 @@ def test_compiling_a_kernel_twice_does_not_make_a_solvers_checks_the_steps(kernt
                 check()
     """)
     assert kinds(kerntap.record(command))[0][1] == 1000
+
+
+def test_a_view_of_totals_says_that_they_are_not_per_step(kerntap, build):
+    looping, once = kerntap.record([build.program("step_loop")]), kerntap.record(TEN_KERNELS, output="once.ktap")
+    assert ["not per step" in trace.render("kernels", "text") for trace in (looping, once)] == [True, False]

@@ -22,5 +22,6 @@ pub fn note(selection: &Selection) -> Option<Note> {
     let message = "this trace has no lines or modules: none of the program's own code was on the stacks, or they were \
         not recorded, as with --no-python\n\
         try: adding NVTX ranges to the program, which kerntap shows as layers";
-    (!selection.has_lines()).then(|| Note::new(NoteId::NoLines, message))
+    let has_work = selection.profile.processes.iter().any(|process| process.has_gpu_work());
+    (has_work && !selection.has_lines()).then(|| Note::new(NoteId::NoLines, message))
 }

@@ -51,6 +51,8 @@ pub struct View {
     pub(crate) table: MakeTable,
     /// For a view whose text is more than its table.
     text: Option<WriteText>,
+    /// Whether its times are sums over the steps, which a reader could take for the summary's times per step.
+    is_total: bool,
     /// Writes the keys that its JSON has beside the rows.
     pub(crate) more_json: fn(&Selection, &mut dyn Write) -> io::Result<()>,
     /// Says what the view needs and the trace lacks.
@@ -60,26 +62,39 @@ pub struct View {
 }
 
 const fn view(name: &'static str, about: &'static str, table: MakeTable) -> View {
-    View { name, about, table, text: None, more_json: |_, _| Ok(()), note: |_| None, filter_note: work_filter_note }
+    View {
+        name,
+        about,
+        table,
+        text: None,
+        is_total: false,
+        more_json: |_, _| Ok(()),
+        note: |_| None,
+        filter_note: work_filter_note,
+    }
+}
+
+const fn totals(name: &'static str, about: &'static str, table: MakeTable) -> View {
+    View { is_total: true, ..view(name, about, table) }
 }
 
 /// The first is the default.
 pub static VIEWS: &[View] = &[
     view("summary", "A one-screen summary of why the step is slow", kernels::table),
-    view("kernels", "GPU time by kernel", kernels::table),
+    totals("kernels", "GPU time by kernel", kernels::table),
     View { note: timeline_note, ..view("launches", "Every kernel launch, in order", launches::table) },
-    View { note: layers::note, ..view("layers", "GPU time by nn.Module or NVTX range", layers::table) },
-    View { note: layers::note, ..view("classes", "GPU time by module class", classes::table) },
-    View { note: lines::note, ..view("lines", "GPU time by Python line", lines::table) },
+    View { note: layers::note, ..totals("layers", "GPU time by nn.Module or NVTX range", layers::table) },
+    View { note: layers::note, ..totals("classes", "GPU time by module class", classes::table) },
+    View { note: lines::note, ..totals("lines", "GPU time by Python line", lines::table) },
     View { note: ops::note, ..view("ops", "Shapes, FLOPs and throughput of PyTorch ops; needs --shapes", ops::table) },
     View {
         note: steps::note,
         ..view("steps", "Compute, communication, copy and idle time of each step", steps::table)
     },
-    View { note: calls_note, ..view("gaps", "GPU idle time by cause and line", gaps::table) },
+    View { note: calls_note, ..totals("gaps", "GPU idle time by cause and line", gaps::table) },
     View {
         note: host::note,
-        ..view("host", "Host time by layer and line, and how long the GPU waits for it", host::table)
+        ..totals("host", "Host time by layer and line, and how long the GPU waits for it", host::table)
     },
     View {
         note: memory::note,
@@ -143,10 +158,14 @@ impl View {
     }
 
     pub(crate) fn write_text(&self, selection: &Selection, top: Option<usize>, page: &mut Page) -> io::Result<bool> {
-        match self.text {
-            Some(text) => text(selection, top, page),
-            None => page.table((self.table)(selection), top),
+        let has_rows = match self.text {
+            Some(text) => text(selection, top, page)?,
+            None => page.table((self.table)(selection), top)?,
+        };
+        if has_rows && self.is_total && selection.step_count() > 1 {
+            page.paragraph("These times are totals, and not per step as in the summary.")?;
         }
+        Ok(has_rows)
     }
 
     /// The recording's notes, and this view's own.
