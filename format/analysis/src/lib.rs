@@ -13,6 +13,7 @@ pub mod metrics;
 mod native_file;
 mod ops;
 mod parallel;
+mod pattern;
 mod python_file;
 mod search;
 mod shell;

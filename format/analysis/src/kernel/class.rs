@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use kerntap_trace::is_communication_kernel;
 use regex::{Regex, RegexSet};
 
+use crate::pattern;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Matrix,
@@ -130,10 +132,7 @@ struct Rules<T: 'static> {
 impl<T: Copy> Rules<T> {
     fn new(table: &'static [(T, &'static str)]) -> Self {
         let expand = |pattern: &str| pattern.replace('«', "(?:^|[^A-Za-z0-9])").replace('»', "(?:$|[^A-Za-z0-9])");
-        Self {
-            table,
-            patterns: RegexSet::new(table.iter().map(|(_, pattern)| expand(pattern))).expect("valid patterns"),
-        }
+        Self { table, patterns: pattern::compile_set(table.iter().map(|(_, pattern)| expand(pattern))) }
     }
 
     fn first(&self, text: &str) -> Option<T> {
@@ -159,8 +158,8 @@ impl KernelClass {
 
 /// The part of a name that says what the kernel does: the function's own name, or the type that a wrapper runs.
 fn subject(full_name: &str) -> &str {
-    static FUNCTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\w+::)?(\w+)[<(]").expect("a valid pattern"));
-    static FUNCTOR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+Functor\b").expect("a valid pattern"));
+    static FUNCTION: LazyLock<Regex> = LazyLock::new(|| pattern::compile(r"(\w+::)?(\w+)[<(]"));
+    static FUNCTOR: LazyLock<Regex> = LazyLock::new(|| pattern::compile(r"\w+Functor\b"));
     let signature = full_name.split_once(">::type ").filter(|_| full_name.starts_with("std::enable_if"));
     let signature = signature.map_or(full_name, |(_, rest)| rest);
     let Some(found) = FUNCTION.captures(signature) else { return signature };
@@ -182,7 +181,7 @@ fn subject(full_name: &str) -> &str {
 fn is_unaligned(full_name: &str, precision: Option<Precision>) -> bool {
     // CUTLASS's `align` counts elements. xmma's `aligna` counts bytes; its `alignc` is for the output, and is often
     // low on the fast path too.
-    static ALIGNMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"_align(a)?(\d+)").expect("a valid pattern"));
+    static ALIGNMENT: LazyLock<Regex> = LazyLock::new(|| pattern::compile(r"_align(a)?(\d+)"));
     if full_name.contains("_notaligned") {
         return true;
     }

@@ -6,6 +6,7 @@ use kerntap_trace::{CHECKED_ARCHITECTURES, TENSOR_INSTRUCTIONS};
 use regex::Regex;
 
 use super::{KernelClass, Role};
+use crate::pattern;
 
 /// Words that libraries put only in the names of tensor-core kernels. `xmma` is not one: it has FFMA kernels too.
 static TELLING_WORD: LazyLock<Regex> = LazyLock::new(|| {
@@ -15,7 +16,7 @@ static TELLING_WORD: LazyLock<Regex> = LazyLock::new(|| {
         r"[dhisz](?:884|1688|8816|8832|16816|16832|161616)(?:gemm|cudnn|fprop|dgrad|wgrad)|tensor\d+x\d+x\d+",
         "flash_(?:fwd|fwd_splitkv)_kernel|flash_bwd_dq_dk_dv|flash_[fb]prop|FlashAttn(?:Fwd|Bwd)Sm",
     ];
-    Regex::new(&format!("(?:^|[^A-Za-z0-9])({})(?:$|[^a-z])", words.join("|"))).expect("a valid pattern")
+    pattern::compile(&format!("(?:^|[^A-Za-z0-9])({})(?:$|[^a-z])", words.join("|")))
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

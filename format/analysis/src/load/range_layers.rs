@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::pattern;
 use crate::profile::layers::Layers;
 use crate::{LayerId, LineId};
 
@@ -15,21 +16,17 @@ pub struct RangeSite {
     pub backward: bool,
 }
 
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("a valid pattern")
-}
-
 /// Ranges around a whole step or a whole engine, which would only multiply the rows.
 static NO_LAYER: LazyLock<Regex> = LazyLock::new(|| {
     let markers = r"(?i:(profiler|train(ing)?[ _]?)?(step|iter(ation)?|batch|epoch)[ _#:=-]*(\d*|\*))";
-    pattern(&format!(r"^({markers}|I?ExecutionContext::(enqueue|execute)\w*|myelinGraphExecute|)$"))
+    pattern::compile(&format!(r"^({markers}|I?ExecutionContext::(enqueue|execute)\w*|myelinGraphExecute|)$"))
 });
 /// `Thunk:#name=a/b,hlo_op=c#`
-static TSL: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)^([^#]*?):?#(\w+=.*)#$"));
-static TSL_KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:^|,)(\w+)="));
+static TSL: LazyLock<Regex> = LazyLock::new(|| pattern::compile(r"(?s)^([^#]*?):?#(\w+=.*)#$"));
+static TSL_KEY: LazyLock<Regex> = LazyLock::new(|| pattern::compile(r"(?:^|,)(\w+)="));
 /// `scope/name:Op`, and in NVIDIA's build `Op: scope/name`.
 static TENSORFLOW: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
+    pattern::compile(
         r"^(?:(?<path>[\w.*/-]+):(?<class>_?[A-Z]\w*)|(?<class_first>_?[A-Z]\w*): (?<path_last>[\w.*-]+/[\w.*/-]+))$",
     )
 });

@@ -9,10 +9,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::load::frames::{Lines, Stack};
+use crate::pattern;
 use crate::python_file::{has, has_any};
 
 static FRAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^(?:(-+) )?(.+?):(\d+)(?::\d+)?(?:\[(.*?)\])?(?: (.*))?$").expect("a valid pattern"));
+    LazyLock::new(|| pattern::compile(r"^(?:(-+) )?(.+?):(\d+)(?::\d+)?(?:\[(.*?)\])?(?: (.*))?$"));
 /// These bound the work for a text that is not XLA's.
 const MAX_FRAMES: usize = 128;
 const MAX_STACKS: usize = 128;

@@ -6,12 +6,13 @@ use regex::Regex;
 
 use crate::Kernel;
 use crate::kernel::Role;
+use crate::pattern;
 
 /// Kernels that take indices from a tensor, and those whose purpose is to check their input.
 static TAKES_INDICES: LazyLock<Regex> = LazyLock::new(|| {
     let words = "(?i:index(_|Sel|Func|ing|Put|Add)|gather|scatter|embedding|nll_?loss|cross_?entropy|margin_?loss|\
                  multinomial|one_?hot|unpool|assert)|(^|[^A-Za-z])(take|put|index)($|[^a-z])";
-    Regex::new(words).expect("a valid pattern")
+    pattern::compile(words)
 });
 /// The namespaces and prefixes of NVIDIA's and PyTorch's kernels, and those of PyTorch's that are in no namespace.
 static WELL_TESTED: LazyLock<Regex> = LazyLock::new(|| {
@@ -20,7 +21,7 @@ static WELL_TESTED: LazyLock<Regex> = LazyLock::new(|| {
         "(?i:cudnn|cublas|cutlass|cusparse|cusolver|nccl|xmma|nvjet|fmha|splitKreduce|softmax_warp_)",
         r"^(void )?(sm\d+|maxwell|volta|turing|ampere|hopper|gemv\w*|gemm(k1|SN)|dot_kernel|reduce_1Block)[_<]",
     ];
-    Regex::new(&patterns.join("|")).expect("a valid pattern")
+    pattern::compile(&patterns.join("|"))
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
