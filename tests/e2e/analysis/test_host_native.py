@@ -44,7 +44,8 @@ def test_a_running_thread_is_in_the_library_that_called_libc(kerntap, nvrtc, mod
     descheduled = sum(time for (_, state), time in seen.items() if state == "descheduled")
     assert running + descheduled > 350 * MILLISECOND
     if can_sample() and running:
-        assert seen["libnvrtc", "running"] > running / 2, seen
+        # A thread that competes for a CPU may not run while it is watched, and its library is then unknown.
+        assert seen["libnvrtc", "running"] > max(0, running - descheduled) / 2, seen
     # In sample mode a launch shows only by its end, so a sample can fall on the library's own work in it.
     assert {library for library, _ in seen} <= {"libnvrtc", None} | ({"libkerntap"} if mode == "sample" else set())
 

@@ -98,7 +98,7 @@ def our_threads(pid):
 
 def test_a_live_recording_shows_its_steps_layers_kernels_and_memory(kerntap, start_loop, mode):
     run = start_loop()
-    screen = screen_with(kerntap, "out.ktap", r"the last \d\d+ steps", "now, peak .* not growing")
+    screen = screen_with(kerntap, "out.ktap", r"the last \d\d+ steps", r"^Step ~?\d", "now, peak .* not growing")
     assert screen.startswith(f"Recording · {mode} mode")
     assert step_ms(screen) >= 30
     assert re.search(r"^Step \S+ ms  [▁-█]{8,} [+-][\d.]+%  GPU busy ~?[\d.]+%", screen, re.MULTILINE)

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import uuid
 
 import pytest
 from foreign_files import nsys_export, torch_trace
@@ -85,10 +86,11 @@ def made_concrete(request, kerntap, command):
         options.append(f"-ePATH={folder}/bin:/bin")
         command = command.replace("IMAGE", shlex.join([*options, request.getfixturevalue("image")]))
         if "CONTAINER" in command:
-            loop = "import fakegpu as gpu\nwhile True: gpu.launch('k', 10**7); gpu.sync(); open('running', 'w')"
-            (folder / "running").unlink(missing_ok=True)
+            # The containers of earlier commands are still running, so each has a file of its own.
+            running = folder / f"running-{uuid.uuid4()}"
+            loop = f"import fakegpu as gpu\nwhile True: gpu.launch('k', 10**7); gpu.sync(); open('{running}', 'w')"
             command = command.replace("CONTAINER", start_container(*options[1:], command=["python", "-c", loop]))
-            wait_until((folder / "running").exists)
+            wait_until(running.exists)
         command = command.replace("COMMAND", "program")
     if "kerntap-*" in command:
         need(os.environ.get("KERNTAP_PACKAGES"), "KERNTAP_PACKAGES, the folder into which scripts/package built")
@@ -103,7 +105,7 @@ def made_concrete(request, kerntap, command):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_the_commands_succeed(request, kerntap, libraries, page):
-    shutil.copy(PROGRAMS / "generator.py", kerntap.folder / "train.py")
+    (kerntap.folder / "train.py").write_text((PROGRAMS / "generator.py").read_text() + "gpu.malloc(1 << 20)\n")
     program(kerntap, "bin/python", PYTHON)
     program(kerntap, "app", f"{PYTHON} train.py")
     (kerntap.folder / "bin/kerntap").symlink_to(BINARY)
