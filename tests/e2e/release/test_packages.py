@@ -69,6 +69,10 @@ def test_cargo_installs_from_git(kerntap, packages, tmp_path_factory):
     work = tmp_path_factory.mktemp("git")
     repository = work / "repository"
     shutil.copytree(ROOT, repository, ignore=shutil.ignore_patterns(".git", "target", "shared"))
+    # Optimizing the library would take most of this test's time, and has no bearing on whether it installs.
+    with (repository / "Cargo.toml").open("a") as manifest:
+        for name in "inject", "ledger", "trace":
+            manifest.write(f"[profile.inject.package.kerntap-{name}]\nopt-level = 0\n")
     git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in ["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]:
         run(*git, *words)

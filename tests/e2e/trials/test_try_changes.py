@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import textwrap
 from types import SimpleNamespace
 
@@ -48,15 +49,16 @@ BATCHES = [
 @pytest.fixture
 def run(kerntap, tmp_path_factory):
     """Runs a program under the hook alone, and returns its output and the hook's events."""
-    kerntap.env["PYTHONPYCACHEPREFIX"] = str(ROOT / "target/torch-bytecode")
+    # PyTorch's bytecode is kept between tests, and the hook's goes into a copy instead of the checkout.
     del kerntap.env["PYTHONDONTWRITEBYTECODE"]
+    hook_folder = shutil.copytree(HOOK, tmp_path_factory.mktemp("hook"), dirs_exist_ok=True)
 
     def run(program, changes, **variables):
         if isinstance(program, str):
             (kerntap.folder / "train.py").write_text(textwrap.dedent(program))
             program = kerntap.folder / "train.py"
         file = tmp_path_factory.mktemp("events") / "events"
-        hook = {"PYTHONPATH": HOOK, "KERNTAP_TRY_CHANGES": " ".join(changes), "KERNTAP_TRY_EVENTS": file}
+        hook = {"PYTHONPATH": hook_folder, "KERNTAP_TRY_CHANGES": " ".join(changes), "KERNTAP_TRY_EVENTS": file}
         process = kerntap.start_bare([interpreter("torch"), program], env=(hook if changes else {}) | variables)
         stdout = process.finish(timeout=TIMEOUT).stdout
         events = [json.loads(line) for line in file.read_text().splitlines()] if changes else []
