@@ -111,6 +111,7 @@ impl<W: Write> Encoder<W> {
 
     fn activities(&mut self, buffer: FullBuffer) -> io::Result<()> {
         let Some(tracer) = self.session.tracer() else { return Ok(()) };
+        tracer.finalization.wait_if_under_way();
         if let Some(clock) = &mut self.clock {
             tracer.synchronize(clock);
         }

@@ -10,6 +10,8 @@ use crate::os::{self, Futex};
 
 /// Finalizing waits for the GPU, which would spoil a capture. One is taken to be over when no node has come for so long.
 const CAPTURE_QUIET: Duration = Duration::from_millis(500);
+/// Finalizing waits for the GPU, so it can take as long as a kernel does.
+const FINALIZE_WAIT: Duration = Duration::from_secs(10);
 pub const SEVERAL: u32 = u32::MAX;
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub struct Finalization {
     /// Two threads have been inside CUDA calls at the same time since then.
     pub(super) calls_overlap: AtomicBool,
     pub(super) is_asked: AtomicBool,
+    /// A thread has started the forced flush that comes just before `cuptiFinalize`, and the writer has yet to wait.
+    pub(super) is_under_way: AtomicBool,
     /// 1 if finalizing failed, and 2 if it worked.
     pub(super) outcome: Futex,
 }
@@ -39,6 +43,18 @@ impl Finalization {
 
     pub fn is_overtaken(&self) -> bool {
         self.is_overtaken.load(Acquire)
+    }
+
+    pub(super) fn wait_for_outcome(&self) {
+        self.outcome.wait_for(1, os::later(os::now(), FINALIZE_WAIT));
+    }
+
+    /// The writer calls this before it decodes a buffer. After the forced flush, a buffer may end in an incomplete
+    /// record. CUPTI stores that error in the reading thread's state, which `cuptiFinalize` may be freeing just then.
+    pub fn wait_if_under_way(&self) {
+        if self.is_under_way.swap(false, AcqRel) {
+            self.wait_for_outcome();
+        }
     }
 
     /// The calling thread enters a CUDA call after the recording has ended.

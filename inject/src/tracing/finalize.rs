@@ -21,7 +21,6 @@ use crate::os;
 use crate::recorder::guard;
 use crate::sink::Sink;
 
-const FINALIZE_WAIT: Duration = Duration::from_secs(10);
 /// How long the thread that replays graphs has to make its next call, or another to return from its present one.
 const REPLAYER_WAIT: Duration = Duration::from_secs(1);
 /// How long the program is watched for threads that call CUDA at the same time, and then for its next call.
@@ -79,10 +78,12 @@ impl Tracer {
         }
         let was_left = finalization.is_asked.swap(false, AcqRel);
         if !was_left {
-            finalization.outcome.wait_for(1, os::later(os::now(), FINALIZE_WAIT));
+            finalization.wait_for_outcome();
         }
         match finalization.outcome.get() {
             2 => Ok(()),
+            // A thread is still finalizing. An error would have the caller disable CUPTI while it is being torn down.
+            0 if !was_left => Ok(()),
             _ if finalization.calls_overlap.load(Acquire) => Err("several threads call CUDA at the same time"),
             _ if was_left && finalization.is_in_call() => Err("a thread was waiting in a CUDA call"),
             _ if was_left && replayer != 0 => Err("the thread that replays graphs was idle"),
@@ -101,6 +102,7 @@ impl Tracer {
         };
         if finalization.is_asked.load(Acquire) && may() && finalization.is_asked.swap(false, AcqRel) {
             finalization.is_overtaken.store(true, Release);
+            finalization.is_under_way.store(true, Release);
             let finalize = || self.cupti.flush(true).is_ok() && self.cupti.finalize();
             // Inside the guard, so that the call is not taken for one of the program's own profiler.
             let is_done = guard::enter(|_| finalize()).unwrap_or_else(finalize);

@@ -228,6 +228,12 @@ def test_a_finalized_cupti_is_not_started_again(kerntap):
     assert (trace.stdout, trace.notes) == ("ready\n", [])
 
 
+def test_the_last_buffer_is_not_read_while_cupti_is_being_finalized(kerntap):
+    trace = kerntap.record(OUTLASTS, "--duration", "0.5", env={"FAKE_CUPTI_FINALIZE_MS": 300})
+    assert (trace.stdout, trace.notes) == ("ready\n", [])
+    assert trace.calls["kernel"] > 0
+
+
 def test_what_cupti_dropped_before_an_attach_is_no_loss(kerntap):
     scope = Path("/proc/sys/kernel/yama/ptrace_scope")
     need(os.geteuid() == 0 or not scope.exists() or scope.read_text().strip() == "0", "permission to use ptrace")

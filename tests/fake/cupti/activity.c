@@ -1,6 +1,9 @@
 // The activity API's entry points.
 #include "counters.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 static atomic_bool enabled[CUPTI_ACTIVITY_KIND_COUNT];
 static atomic_size_t dropped;
 static long drop_every;
@@ -59,8 +62,9 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiFinalize(void) {
-    ADMIT();
+static _Atomic pid_t finalizing_thread;
+
+static CUptiResult finalize(void) {
     if (!driver()->in_exit_callback()) fault("cuptiFinalize was called outside an exit callback");
     if (driver()->finalizing_kills) fault("a graph was replayed between disabling and finalizing");
     if (driver()->replayed_by_another_thread()) fault("cuptiFinalize was called while another thread replays graphs");
@@ -77,8 +81,22 @@ CUptiResult cuptiFinalize(void) {
     return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiFinalize(void) {
+    ADMIT();
+    finalizing_thread = syscall(SYS_gettid);
+    usleep(knob("FAKE_CUPTI_FINALIZE_MS", 0) * 1000);
+    CUptiResult result = finalize();
+    finalizing_thread = 0;
+    return result;
+}
+
 CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t used, CUpti_Activity **record) {
     ADMIT();
+    // For an incomplete record, the real function writes to the thread's state, which cuptiFinalize frees.
+    pid_t finalizing = finalizing_thread;
+    if (finalizing && finalizing != syscall(SYS_gettid) && buffers_was_forced_out(buffer)) {
+        fault("a buffer of a forced flush was read while another thread was in cuptiFinalize");
+    }
     if (!buffer || !record) return CUPTI_ERROR_INVALID_PARAMETER;
     uint8_t *next = *record ? (uint8_t *)*record + record_size((*record)->kind) : buffer;
     if (next >= buffer + used) return CUPTI_ERROR_MAX_LIMIT_REACHED;

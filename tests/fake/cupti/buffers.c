@@ -97,6 +97,10 @@ static Buffer *take_finished(uint64_t time, bool partial_too) {
     return taken;
 }
 
+static _Atomic(const uint8_t *) forced_out;
+
+bool buffers_was_forced_out(const uint8_t *bytes) { return bytes == forced_out; }
+
 static bool deliver(bool partial_too, bool forced) {
     pthread_mutex_lock(&delivery);
     uint64_t now = read_clock(CLOCK_MONOTONIC);
@@ -105,6 +109,7 @@ static bool deliver(bool partial_too, bool forced) {
     while (buffer) {
         Buffer *next = buffer->next;
         if (buffer->finished_at > now) records_blank_unfinished(buffer->bytes, buffer->used, now);
+        if (forced) forced_out = buffer->bytes;
         complete(NULL, 0, buffer->bytes, buffer->size, buffer->used);
         free(buffer);
         buffer = next;

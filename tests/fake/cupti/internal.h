@@ -33,3 +33,4 @@ void buffers_start(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallba
 bool buffers_started(void);
 void buffers_append(const Work *work);
 void buffers_flush(bool forced);
+bool buffers_was_forced_out(const uint8_t *bytes); // It is the last buffer that a forced flush has completed.
