@@ -38,9 +38,23 @@ static void *serve(void *number) {
     return NULL;
 }
 
-// Never waits, lives mostly in the allocator, and keeps sums in vector registers meanwhile.
+// Spins with all the bits of an AVX register set, and checks that its upper half keeps them.
+static void hold_wide_register(void) {
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx")) return;
+    unsigned signs, rounds = 3000000;
+    __asm__ volatile("vcmptrueps %%ymm7, %%ymm7, %%ymm7; 1: dec %1; jnz 1b; vmovmskps %%ymm7, %0; vzeroupper"
+                     : "=r"(signs), "+r"(rounds)
+                     :
+                     : "xmm7", "cc");
+    CHECK(signs == 0xff);
+#endif
+}
+
+// Never waits, lives in the allocator and in AVX code by turns, and keeps sums meanwhile.
 static void churn(void) {
     while (goes_on()) {
+        hold_wide_register();
         double sums[4] = {0};
         for (int round = 0; round < 20000; round++) {
             void *volatile block = malloc(2000 + round);

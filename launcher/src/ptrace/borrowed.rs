@@ -4,11 +4,13 @@
 //! killed meanwhile, the thread puts itself right. Otherwise it is caught just before, and restored in full.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::architecture::{self, Registers};
 use super::memory::Memory;
 use super::thread::{CALL_TIMEOUT, PTRACE_GETSIGMASK, Stop, Thread};
+
+const RUNNING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// It goes on when this is dropped.
 pub struct Stopped {
@@ -45,10 +47,13 @@ impl Stopped {
         thread.set_registers(call.registers.0)?;
         thread.block_signals(u64::MAX)?;
 
-        let (deadline, mut result, mut is_inside) = (Instant::now() + CALL_TIMEOUT, 0, false);
+        let (mut result, mut is_inside) = (0, false);
         loop {
             thread.request(libc::PTRACE_SYSCALL, 0, 0)?;
-            let failure = match thread.wait(deadline)? {
+            // Giving up leaves the function half done, perhaps inside malloc. Outside a system call the thread is
+            // probably only waiting for a CPU, so it gets longer.
+            let timeout = if is_inside { CALL_TIMEOUT } else { RUNNING_TIMEOUT };
+            let failure = match thread.wait(Instant::now() + timeout)? {
                 Some(Stop::SystemCall) => {
                     let registers = thread.registers().map(Registers)?;
                     if !is_inside && registers.is_returning_from(&call) {

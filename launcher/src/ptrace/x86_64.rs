@@ -80,8 +80,8 @@ impl Registers {
     /// The frame is the kernel's `rt_sigframe`: a return address, a `ucontext`, and the floating-point registers.
     pub fn call(&self, function: u64, arguments: &[u64], way_back: u64, mask: u64, floats: &[u8]) -> Call<Self> {
         const FLOATS_AT: usize = 504;
-        const FLOAT_BYTES: usize = 464;
-        let frame_address = ((self.stack() - RED_ZONE - 1024) & !63) - FLOATS_AT as u64;
+        let floats = as_in_signal_frame(floats);
+        let frame_address = ((self.stack() - RED_ZONE - floats.len() as u64) & !63) - FLOATS_AT as u64;
         let own = self.resumed(false).0;
         let mut words = vec![way_back, 0, 0, 0, 0, 0];
         words.extend(
@@ -91,8 +91,7 @@ impl Registers {
         words.extend([0; 8].into_iter().chain([mask]));
         let mut frame: Vec<u8> = words.into_iter().flat_map(u64::to_ne_bytes).collect();
         frame.resize(FLOATS_AT, 0);
-        frame.extend(floats.iter().take(FLOAT_BYTES));
-        frame.resize(FLOATS_AT + 512, 0);
+        frame.extend(floats);
 
         let mut registers = Self(own);
         for (name, value) in [RDI, RSI, RDX, RCX, R8, R9].into_iter().zip(arguments) {
@@ -107,6 +106,30 @@ impl Registers {
     pub fn is_returning_from(&self, call: &Call<Self>) -> bool {
         self.0[ORIG_RAX] as i64 == libc::SYS_rt_sigreturn && self.stack() == call.frame_address + 8
     }
+}
+
+/// Turns ptrace's XSAVE area into a signal frame's. Without the two magic words, `rt_sigreturn` would restore only the
+/// SSE registers, and clear those of AVX and AVX-512.
+fn as_in_signal_frame(state: &[u8]) -> Vec<u8> {
+    // ptrace puts the enabled components here, where a signal frame has its `_fpx_sw_bytes`.
+    const SOFTWARE_AT: usize = 464;
+    const HEADER_AT: usize = 512;
+    const MAGIC: [u32; 2] = [0x4650_5853, 0x4650_5845];
+    // AMX's tiles come last. The kernel accepts them only from a thread that uses them.
+    const TILES: u64 = 1 << 18;
+    const TILES_AT: usize = 2816;
+
+    let word = |at: usize| state.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |bytes| u64::from_ne_bytes(*bytes));
+    let (components, size) = match word(HEADER_AT) & TILES {
+        0 => (word(SOFTWARE_AT) & !TILES, state.len().min(TILES_AT)),
+        _ => (word(SOFTWARE_AT), state.len()),
+    };
+    let mut area = Vec::from_iter(state.iter().copied().take(SOFTWARE_AT));
+    area.extend([MAGIC[0], size as u32 + 4].into_iter().flat_map(u32::to_ne_bytes));
+    area.extend(components.to_ne_bytes().into_iter().chain((size as u32).to_ne_bytes()));
+    area.resize(HEADER_AT, 0);
+    area.extend(state.iter().take(size).skip(HEADER_AT).chain(&MAGIC[1].to_ne_bytes()));
+    area
 }
 
 /// Skips the call that the thread is entering, and gives it back its own registers.
