@@ -17,7 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   kerntap python train.py                  Profile a program, print a summary and save a trace
   kerntap report TRACE.ktap --view layers  Show the GPU time of each layer in that trace
-  kerntap try python train.py              Measure the suggested changes, without editing the program
+  kerntap try python train.py              Measure the suggested changes, with no edit
   kerntap doctor                           Check the driver, CUPTI and permissions
 
 Run kerntap run --help to see the recording options.";

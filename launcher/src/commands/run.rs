@@ -50,10 +50,7 @@ pub fn record(Arguments { recording, command }: &Arguments, destination: &Destin
             say(&format!("{prefix}{}", note.message));
         }
         if destination.is_written() && !recording.output.force {
-            say(&format!(
-                "{:?} was written all the same, so add -f to the next run to replace it",
-                destination.label()
-            ));
+            say(&format!("the trace {:?} was still written; use -f to overwrite it", destination.label()));
         }
         Ok(())
     };

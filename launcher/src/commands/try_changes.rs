@@ -39,7 +39,7 @@ pub struct Arguments {
     /// Compare the steps of this kind, such as validation or prefill [default: the kind that takes the most time]
     #[arg(long, value_name = "NAME")]
     step_kind: Option<String>,
-    /// Take the loop that passes this line of Python as the steps
+    /// Use the loop that runs this line of Python as the steps
     #[arg(long, value_name = "FILE:LINE")]
     step_at: Option<SourceLine>,
     /// Accepted only to say what to do instead

@@ -204,7 +204,7 @@ def test_filters_narrow_the_counts(record, diff):
     diff("--fail-launches-over=0", "--kernels", "gemm")
     diff("--fail-launches-over=0", "--kernels", "argmax", status=1)
     assert "--kernels selects no" in diff("--fail-syncs-over=0", "--kernels", "gemm", status=2).stderr
-    assert "nothing passes the filters" in diff("--fail-launches-over=0", "--layer", "haed", status=2).stderr
+    assert "nothing matches the filters" in diff("--fail-launches-over=0", "--layer", "haed", status=2).stderr
     assert json.loads(diff("--steps", "5:9", "--format", "json").stdout)["totals"]["counted_steps"] == 4
 
 

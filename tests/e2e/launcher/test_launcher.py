@@ -139,7 +139,10 @@ class TestNothingRecorded:
         assert_explained(trace, "no-driver")
 
     def test_cuda_never_used(self, kerntap, flags):
-        assert_explained(kerntap.record(["true"], *flags), "cuda-never-used")
+        trace = kerntap.record(["true"], *flags)
+        assert_explained(trace, "cuda-never-used")
+        notes = {note["id"]: note["message"] for note in trace.view("lines")["health"]["notes"]}
+        assert "no GPU work" in notes["no-lines"]
 
     @pytest.mark.parametrize("late", [0, 1], ids=["before-injection", "after-injection"])
     def test_cuda_init_failed(self, kerntap, flags, late):

@@ -65,10 +65,14 @@ pub fn explain(unknown: Unknown) -> (&'static str, &'static str) {
         Unknown::KernelFilter => {
             ("--kernels selects no copies and no synchronizations", "a separate kerntap diff without --kernels")
         }
-        Unknown::NothingSelected => {
-            ("nothing passes the filters", "kerntap report --view kernels, layers or steps, to see what there is")
-        }
-        _ => ("a long sampled recording has only totals for its calls", "without --kernels, --layer and --device"),
+        Unknown::NothingSelected => (
+            "nothing matches the filters",
+            "kerntap report --view kernels, layers or steps, to see what the trace contains",
+        ),
+        _ => (
+            "a long sampled recording has only totals for its calls",
+            "the same command without --kernels, --layer and --device",
+        ),
     }
 }
 

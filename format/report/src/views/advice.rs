@@ -54,10 +54,26 @@ pub fn write(selection: &Selection, mut advice: Vec<Advice>, top: Option<usize>,
         }
     }
     if offers_try {
-        // A command that was cut short could not be pasted.
-        let command = Some(command_line(&profile.command)).filter(|line| (1..=MAX_COMMAND_BYTES).contains(&line.len()));
-        let command = inert(command.as_deref().unwrap_or("COMMAND"));
-        page.line(&format!("Measure these without editing: kerntap try {command}"), 2)?;
+        page.line(&format!("Measure these without editing: {}", inert(&how_to_try(&profile.command))), 2)?;
     }
     Ok(has_advice)
+}
+
+fn how_to_try(command: &[String]) -> String {
+    if command.first().is_some_and(|program| matches!(program.rsplit('/').next(), Some("docker" | "nvidia-docker"))) {
+        return "run kerntap try inside the container".to_owned();
+    }
+    // A command that was cut short could not be pasted.
+    let line = Some(command_line(command)).filter(|line| (1..=MAX_COMMAND_BYTES).contains(&line.len()));
+    format!("kerntap try {}", line.as_deref().unwrap_or("COMMAND"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn try_is_not_offered_in_front_of_docker() {
+        let offer = |line: &str| super::how_to_try(&Vec::from_iter(line.split(' ').map(str::to_owned)));
+        assert_eq!(offer("python docker"), "kerntap try python docker");
+        assert_eq!(offer("/usr/bin/docker run image"), "run kerntap try inside the container");
+    }
 }

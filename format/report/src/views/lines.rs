@@ -19,9 +19,12 @@ pub fn table<'a>(selection: &'a Selection) -> Table<'a> {
 }
 
 pub fn note(selection: &Selection) -> Option<Note> {
-    let message = "this trace has no lines or modules: none of the program's own code was on the stacks, or they were \
-        not recorded, as with --no-python\n\
-        try: adding NVTX ranges to the program, which kerntap shows as layers";
-    let has_work = selection.profile.processes.iter().any(|process| process.has_gpu_work());
-    (has_work && !selection.has_lines()).then(|| Note::new(NoteId::NoLines, message))
+    let message = if selection.profile.processes.iter().any(|process| process.has_gpu_work()) {
+        "this trace has no lines or modules: none of the program's own code was on the stacks, or they were \
+         not recorded, as with --no-python\n\
+         try: adding NVTX ranges to the program, which kerntap shows as layers"
+    } else {
+        "this trace has no lines or modules, because it has no GPU work"
+    };
+    (!selection.has_lines()).then(|| Note::new(NoteId::NoLines, message))
 }
