@@ -30,6 +30,8 @@ LONGEST = ["test_cargo_installs_from_git", "test_aarch64_under_qemu", "test_all_
 
 def pytest_collection_modifyitems(items):
     """Each of the four workers starts on its own quarter of the tests, with one of those that take minutes."""
+    # The tests of try take long too, and would otherwise be left for one worker at the end.
+    items.sort(key=lambda item: item.path.parent.name != "trials")
     longest = [item for name in LONGEST for item in items if item.name.startswith(name)]
     items[:] = [item for item in items if item not in longest]
     total = len(items) + len(longest)

@@ -16,6 +16,8 @@ import pytest
 from toolchain import CACHE, EMULATED, FAKE, PROGRAMS, ROOT
 
 BINARY = Path(os.environ.get("KERNTAP", ROOT / "target" / "debug" / "kerntap")).resolve()
+# Under emulation a report takes seconds, so a native binary may read what the emulated one has recorded.
+READER = os.environ.get("KERNTAP_READER")
 
 # The interpreter outside the virtualenv, in whose site-packages kerntap would find the real CUPTI.
 PYTHON = os.path.realpath(ROOT / "target/pythons/aarch64/bin/python" if EMULATED else sys.executable)
@@ -113,9 +115,10 @@ class Trace:
         self._views = {}
 
     def render(self, view, output_format, *options):
-        arguments = ["--view", view, "--format", output_format, *options]
+        arguments = ["report", *self._paths, "--view", view, "--format", output_format, *options]
+        reader = self._kerntap.start_native([READER, *arguments]) if READER else self._kerntap.start(*arguments)
         # A debug build takes over a minute for the largest traces on a slow machine.
-        return self._kerntap.run("report", *self._paths, *arguments, timeout=5 * TIMEOUT).stdout
+        return reader.finish(timeout=5 * TIMEOUT).stdout
 
     def view(self, name):
         if name not in self._views:
@@ -198,10 +201,13 @@ class Kerntap:
     def _runnable(self, command):
         return [self._toolchain.emulator(), *command] if EMULATED else command
 
-    def start_bare(self, command, env=None, **options):
+    def start_native(self, command, env=None, **options):
         env = self.env | {name: str(value) for name, value in (env or {}).items()}
-        self._processes.append(Process(self._runnable(command), env=env, cwd=self.folder, **options))
+        self._processes.append(Process(command, env=env, cwd=self.folder, **options))
         return self._processes[-1]
+
+    def start_bare(self, command, **options):
+        return self.start_native(self._runnable(command), **options)
 
     def bare(self, command, status=0, **options):
         """Runs a command without kerntap."""

@@ -137,5 +137,6 @@ def test_aarch64_under_qemu(packages, tmp_path):
     analysis = "generated_code python_c all_library_code inner_lines wherever_the_filters"
     chosen = f"not ({' or '.join([*varied.split(), *analysis.split()])})"
     binary = unpack(packages, "aarch64", tmp_path)
+    env = {"KERNTAP_EMULATE": "aarch64", "KERNTAP_READER": BINARY}
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda half: run_tests(binary, *half, "-k", chosen, env={"KERNTAP_EMULATE": "aarch64"}), halves))
+        list(pool.map(lambda half: run_tests(binary, *half, "-k", chosen, env=env), halves))
