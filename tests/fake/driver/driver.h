@@ -55,6 +55,7 @@ CUresult submit(CUstream handle, bool per_thread, Work work);
 uint64_t occupy(CUstream stream, uint64_t duration); // Returns when that much work would start.
 uint64_t end_of_work(CUstream stream);
 CUresult sticky_error(CUcontext context);
+void markers_catch_up(void); // Makes the stream writes that are due, in case their thread is late.
 void wait_until(uint64_t time);
 void wait_at_gate(CUstream stream);
 void wait_for_stream(CUstream stream);

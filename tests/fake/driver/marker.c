@@ -31,6 +31,12 @@ static void write_due(void) {
     count = kept;
 }
 
+void markers_catch_up(void) {
+    pthread_mutex_lock(&lock);
+    write_due();
+    pthread_mutex_unlock(&lock);
+}
+
 // It ends when nothing is pending, so that an idle program has only its own threads.
 static void *gpu(void *unused) {
     pthread_setname_np(pthread_self(), "fake-gpu");

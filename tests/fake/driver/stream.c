@@ -63,7 +63,10 @@ uint64_t end_of_work(CUstream stream) {
 }
 
 CUresult sticky_error(CUcontext context) {
-    return context->fault && read_clock(CLOCK_MONOTONIC) >= context->fault_time ? context->fault : CUDA_SUCCESS;
+    if (!context->fault || read_clock(CLOCK_MONOTONIC) < context->fault_time) return CUDA_SUCCESS;
+    // A stream runs in order, so the writes before the faulting kernel have been made.
+    markers_catch_up();
+    return context->fault;
 }
 
 static CUresult fault_of(const Work *work) {
