@@ -35,6 +35,10 @@ def logs(lab, *names):
     return [json.loads((lab.folder / f"{name}.json").read_text()) for name in names]
 
 
+def median_steps(log, periods):
+    return [median(took for at, took, _ in log if first < at < last) for first, last in periods]
+
+
 @pytest.mark.parametrize(
     ("program", "arguments", "is_finalized"),
     [
@@ -74,19 +78,30 @@ def test_fifty_times_while_threads_launch(lab, figure, program, arguments, is_fi
 def test_three_seconds_in_a_running_program(lab, figure, program, names):
     command = [*python_program("torch_attached.py", "torch"), program]
     target = lab.start(command)
+    # The training loop is CPU-bound, so its steps are measured against those of a twin that nothing attaches to.
+    twin = lab.start([*command[:-1], "twin"]) if program == "train" else None
     launcher, launched = lab.start_profile([*command, str(LAUNCHED_STEPS)], name="launched")
     launcher.finish()
     wait_until_ready(target, len(names))
+    if twin:
+        wait_until_ready(twin, 1)
     (lab.folder / "go").touch()
     time.sleep(1.5)
     began, trace, ended = time.monotonic(), attach(lab, target, "3"), time.monotonic()
     time.sleep(1.5)
     end(lab, target)
 
+    periods = [(began - 1.2, began), (began + 0.5, began + 2.5), (ended + 0.2, ended + 1.5)]
+    drift = [1.0] * len(periods)
+    if twin:
+        end(lab, twin)
+        steps = median_steps(*logs(lab, "twin"), periods)
+        drift = [step / steps[0] for step in steps]
+        figure(f"the twin's step changed by {drift[1]:.3f} and {drift[2]:.3f}, which is divided out")
+
     checks = []
     for log, reference in zip(logs(lab, *names), logs(lab, *(f"{name}-launched" for name in names)), strict=True):
-        periods = [(began - 1.2, began), (began + 0.5, began + 2.5), (ended + 0.2, ended + 1.5)]
-        before, during, after = (median(took for at, took, _ in log if first < at < last) for first, last in periods)
+        before, during, after = (step / factor for step, factor in zip(median_steps(log, periods), drift, strict=True))
         pauses = [
             max(took for at, took, _ in log if first < at < last)
             for first, last in [(began, began + 2), (began + 2, ended + 0.2)]

@@ -1,7 +1,8 @@
-"""torch_attached.py train|serve|threads [STEPS]: programs to attach to.
+"""torch_attached.py train|twin|serve|threads [STEPS]: programs to attach to.
 
 Each prints a line when it is warm, waits for a file called "go", and runs until there is one called "end"; or it runs
-for STEPS at once. It leaves each step's end, duration and result in NAME.json.
+for STEPS at once. It leaves each step's end, duration and result in NAME.json. `twin` is a second `train`, which takes
+turns with the first on the same cores, and so shows how the host's speed drifts.
 """
 
 import fcntl
@@ -52,7 +53,13 @@ def loop(name, step, turn=None):
     Path(f"{name}{'-launched' if steps else ''}.json").write_text(json.dumps(log))
 
 
-def train():
+def open_turn():
+    """The lock by which processes take turns, so that each is timed alone."""
+    return os.open("turn", os.O_CREAT | os.O_RDONLY)
+
+
+def train(name):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-4:])
     torch.use_deterministic_algorithms(True)
     model, images = build()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
@@ -64,7 +71,7 @@ def train():
         optimizer.step()
         return loss.item()
 
-    loop("train", step)
+    loop(name, step, open_turn())
 
 
 def captured():
@@ -84,8 +91,7 @@ def serve(index):
         graph.replay()
         return output.sum().item()
 
-    # The workers take turns, so that each is timed alone.
-    loop(f"serve{index}", step, os.open("turn", os.O_CREAT | os.O_RDONLY))
+    loop(f"serve{index}", step, open_turn())
 
 
 def threads():
@@ -103,8 +109,8 @@ def threads():
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "train":
-        train()
+    if sys.argv[1] in ("train", "twin"):
+        train(sys.argv[1])
     else:
         fork = multiprocessing.get_context("fork")
         workers = threads() if sys.argv[1] == "threads" else [fork.Process(target=serve, args=[n]) for n in range(2)]
