@@ -6,6 +6,7 @@ import time
 import fakegpu as gpu
 import torch
 from torch import nn
+from torch.optim import swa_utils
 
 
 class Chain(nn.Module):
@@ -139,6 +140,26 @@ def perceptual_loss():
     gpu.launch("own loss function")
 
 
+def distill(student, teacher, loss):
+    """A model that is a function's first argument owns only what its own methods launch."""
+    gpu.launch("beside a model")
+    student.body()
+    teacher()
+    loss()
+
+    def nested(model):
+        gpu.launch("nested beside a model")
+
+    nested(student)
+
+
+class Terse(Chain):
+    def act(s):  # noqa: N805
+        gpu.launch("method without self")
+
+
+student, teacher = model("Student", body=nn.Linear("student")), model("Teacher", body=nn.Linear("teacher"))
+terse, distillation_loss = Terse(), nn.MSELoss("loss beside a model")
 net, talker, criterion = Net(), Talker(), nn.MSELoss("loss module")
 twins = [Twin(fc=nn.Linear("first twin")), Twin(fc=nn.Linear("second twin"))]
 wrapped = [
@@ -154,9 +175,12 @@ for _ in range(3):
     for each in [net, *twins, *wrapped, criterion]:
         each()
     talker.generate()
+    distill(student, teacher, distillation_loss)
+    terse.act()
     nn.functional.cross_entropy("cross entropy")
     perceptual_loss()
-    torch.optim.Adam(["adam"]).step()
+    torch.optim.Adam(["adam"]).step(lambda: gpu.launch("closure"))
+    swa_utils.update_average()
 run_on_threads(threaded)
 replace_submodules(tuned)
 rebuild_at_the_same_addresses()

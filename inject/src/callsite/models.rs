@@ -23,13 +23,16 @@ const QUICK_SEARCH: usize = 4;
 const FREE_MISSES: u32 = 4;
 const MAX_LINES: usize = 1 << 14;
 
-/// A module whose method is on the stack.
+/// A module that is the first argument of a function on the stack.
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub module: usize,
     pub class: usize,
-    /// The index of the innermost frame of one of its methods.
+    /// The index of the innermost frame that has it.
     pub frame: u32,
+    /// Whether one of those frames is a method. A function such as `train(model, loader)` launches nothing on the
+    /// model's behalf, and only shows which model the modules that it calls may belong to.
+    pub is_running: bool,
 }
 
 pub struct Named {
@@ -94,8 +97,23 @@ pub struct Lines {
 }
 
 impl Models {
-    /// Names the innermost of the modules that is in the outermost one's tree. `chain` has the innermost first.
+    /// Names the innermost running module that is in the model's tree. `chain` has the innermost first. The model is the
+    /// outermost module, unless that was only passed to a function which then called an unrelated module.
     pub fn name(
+        &mut self,
+        reader: Reader,
+        chain: &[Caller],
+        lines: &Lines,
+        generations: &Generations,
+        define: DefineLayer,
+    ) -> Option<Named> {
+        let outermost_running = chain.iter().rposition(|caller| caller.is_running)?;
+        let mut models = (outermost_running..chain.len()).rev();
+        models.find_map(|model| self.name_within(reader, &chain[..=model], lines, generations, define))
+    }
+
+    /// Takes the last of the chain as the model.
+    fn name_within(
         &mut self,
         reader: Reader,
         chain: &[Caller],
@@ -115,6 +133,10 @@ impl Models {
         let (model, mut is_final) = (&mut self.models[index], true);
         let mut found = None;
         for (depth, caller) in chain.iter().enumerate() {
+            // While a large tree is still being searched, its nearest known module stands in for the running one.
+            if !caller.is_running && is_final {
+                continue;
+            }
             let mut layer = model.tree.layer(reader, caller.module, define);
             if layer.is_none() {
                 if self.misses.len() >= MAX_LINES {

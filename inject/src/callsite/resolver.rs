@@ -27,6 +27,7 @@ struct Function {
     file: TextId,
     name: TextId,
     self_slot: Option<SelfSlot>,
+    is_method: bool,
     sets_up: bool,
     is_in_optimizer: bool,
     starts_backward: bool,
@@ -92,15 +93,18 @@ impl Resolver {
                     module,
                     class,
                     frame: described.len() as u32,
+                    is_running: function.is_method,
                 })
             });
             let mut is_read = function.takes_modules;
             if let Some(caller) = caller {
                 sets_up |= function.sets_up;
                 // A call of a module has several frames, and the innermost stands for them all.
-                is_read = chain.last().is_none_or(|inner| inner.module != caller.module);
-                if is_read {
-                    chain.push(caller);
+                let inner = chain.last_mut().filter(|inner| inner.module == caller.module);
+                is_read = inner.is_none();
+                match inner {
+                    Some(inner) => inner.is_running |= caller.is_running,
+                    None => chain.push(caller),
                 }
                 if !function.takes_modules {
                     self.functions.insert(identity, Function { takes_modules: true, ..function });
@@ -117,12 +121,20 @@ impl Resolver {
             described.push((frame, identity, function));
         }
 
+        let runs_graph = described.iter().any(|(.., function)| function.role == Role::RunsGraph);
+        // torch.compile inlines the model that a compiled function is given, so none of the model's methods has a frame.
+        if runs_graph
+            && !chain.iter().any(|caller| caller.is_running)
+            && let Some(innermost) = chain.first_mut()
+        {
+            innermost.is_running = true;
+        }
         let define = |parent: Option<(LayerId, &[u8])>, class: &[u8]| define_layer(sink, request.layers, parent, class);
         let named = if sets_up { None } else { self.models.name(reader, &chain, &lines, request.generations, &define) };
         let stamp = named.as_ref().map_or(Some(Stamp::default()), |named| named.stamp);
         let layer = named.map(|named| (named.layer, named.frame));
         let mut compiled = None;
-        if described.iter().any(|(.., function)| function.role == Role::RunsGraph) {
+        if runs_graph {
             let frames = &Vec::from_iter(described.iter().map(|&(frame, function, known)| KnownFrame {
                 frame,
                 function,
@@ -185,6 +197,7 @@ impl Resolver {
             file: sink.intern(&file)?,
             name: sink.intern(&name)?,
             self_slot: request.python.self_slot(request.memory, frame),
+            is_method: request.python.is_method(request.memory, frame),
             sets_up: SETTING_UP.contains(&&name[..]),
             // That file keeps an averaged copy of a model, which is no optimizer's state.
             is_in_optimizer: has(b"/torch/optim/") && !has(b"swa_utils"),

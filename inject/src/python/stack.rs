@@ -245,6 +245,22 @@ impl Python {
         (0..cells).find(holds_self).map_or(0, |cell| locals + cell).try_into().ok().map(SelfSlot)
     }
 
+    /// Whether the function's first argument is named `self` or, from Python 3.11 on, it was defined in a class.
+    pub fn is_method(&self, memory: impl Memory, frame: &Frame) -> bool {
+        let first_name = || {
+            let names = memory.pointer(frame.code + self.layout.code_local_names)?;
+            let has_names = memory.word(names + layout::OBJECT_LENGTH)? > 0;
+            self.string(memory, has_names.then(|| memory.pointer(names + self.layout.tuple_items))??)
+        };
+        let is_in_class = || {
+            let name = self.string(memory, memory.pointer(frame.code + self.layout.code_qualified_name?)?)?;
+            // The scope of a nested function is written `outer.<locals>`.
+            let scope = name.rsplit(|byte| *byte == b'.').nth(1)?;
+            Some(!scope.starts_with(b"<"))
+        };
+        first_name().is_some_and(|name| name == b"self") || is_in_class() == Some(true)
+    }
+
     /// The object in the slot.
     #[inline(always)]
     pub fn first_argument(&self, memory: impl Memory, frame: &Frame, slot: SelfSlot) -> Option<usize> {

@@ -34,7 +34,15 @@ LAYERS = {
     "added": ("Tuned", "added"),
     "before rebuilding": ("Rebuilt", "before"),
     "after rebuilding": ("Rebuilt", "after"),
+    "student": ("Student", "body"),
+    "teacher": ("Teacher", "body"),
+    "beside a model": (None, "(other)"),
+    "nested beside a model": (None, "(other)"),
+    "loss beside a model": (None, "(loss)"),
+    "method without self": ("Terse", ""),
     "adam": (None, "(optimizer)"),
+    "closure": (None, "(other)"),
+    "average": (None, "(other)"),
     "loss module": (None, "(loss)"),
     "cross entropy": (None, "(loss)"),
     "own loss function": (None, "(loss)"),
@@ -74,7 +82,9 @@ def layers_found(trace):
 def test_every_launch_has_its_model_and_dotted_path(kerntap, version, mode, pytorch):
     trace = kerntap.record([interpreter(version), "-S", PROGRAMS / "layers.py"], env={"STAND_IN_TORCH": pytorch})
     assert trace.stdout == "reused\n"
-    assert layers_found(trace) == LAYERS
+    # Before Python 3.11, only the name `self` tells a method from a function.
+    unknown = {"method without self": (None, "(other)")} if int(version.split(".")[1]) < 11 else {}
+    assert layers_found(trace) == LAYERS | unknown
 
     rows = {(row["model"], row["layer"]): row for row in trace.rows("layers")}
     assert [rows["Net", layer]["class"] for layer in ["", "blocks", "blocks.11", "stem.1"]] == [

@@ -62,11 +62,15 @@ impl Stack<'_> {
         wanted.or_else(pytorch).or_else(|| self.find(|file, _| Author::of(file) != Author::Generated))
     }
 
-    /// `None` also while the optimizer's closure computes the loss or starts the backward pass, as under Lightning.
+    /// `None` also while the optimizer's closure runs, as with L-BFGS and under Lightning.
     pub fn optimizer_frame(&self) -> Option<usize> {
-        let optimizer = self.find(|file, _| has(file, "/torch/optim/"))?;
+        // swa_utils.py keeps an averaged copy of a model, which may be updated less often than the optimizer steps.
+        let optimizer = self.find(|file, _| has(file, "/torch/optim/") && !has(file, "/swa_utils.py"))?;
+        // optimizer.py also calls the user's own optimizer. The other files call the user's code only as a closure.
+        let user = self.find(|file, _| Author::of(file) == Author::User);
+        let closure = user.filter(|_| !has(self.0[optimizer].0, "/optimizer.py"));
         let in_closure =
-            [self.loss_frame(), self.backward_frame()].into_iter().flatten().any(|frame| frame < optimizer);
+            [self.loss_frame(), self.backward_frame(), closure].into_iter().flatten().any(|frame| frame < optimizer);
         (!in_closure).then_some(optimizer)
     }
 

@@ -8,6 +8,8 @@ class Adam:
         self.kernels = kernels
         self.ns = ns
 
-    def step(self):
+    def step(self, closure=None):
+        if closure:
+            closure()
         for kernel in self.kernels:
             fakegpu.launch(kernel, self.ns)

@@ -1,0 +1,5 @@
+import fakegpu
+
+
+def update_average():
+    fakegpu.launch("average")
