@@ -125,8 +125,14 @@ pub(crate) fn is_in_inductors_cache(file: &str) -> bool {
     hash.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7')))
 }
 
-/// Whether a path has this part. In torch.profiler's files a path starts at the package, as in `torch/optim/sgd.py`.
+/// Whether a path has this part. The folders above an installed package do not count, since an environment is often
+/// named after a framework. In torch.profiler's files a path starts at the package, as in `torch/optim/sgd.py`.
 pub(crate) fn has(file: &str, part: &str) -> bool {
+    let in_standard_library = || Some(file.rsplit_once("/lib/python3")?.1).filter(|_| is_standard_library(file));
+    contains(file, part) && installed_module(file).or_else(in_standard_library).is_none_or(|rest| contains(rest, part))
+}
+
+fn contains(file: &str, part: &str) -> bool {
     file.contains(part) || part.strip_prefix('/').is_some_and(|part| file.starts_with(part))
 }
 
@@ -136,7 +142,7 @@ pub(crate) fn has_any(file: &str, parts: &[&str]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::Author;
+    use super::{Author, has};
 
     const FILES: &str = "\
 User train.py
@@ -170,6 +176,15 @@ Generated /root/.cache/vllm/torch_compile_cache/1f/rank_0_0/computation_graph.py
 Generated <eval_with_key>.12 from /a/b.py:7 in forward
 Generated <frozen runpy>
 Generated <generated>";
+
+    #[test]
+    fn an_environment_that_is_named_after_a_package_is_not_that_package() {
+        let environment = "/opt/conda/envs/torch/lib/python3.12";
+        assert!(has(&format!("{environment}/site-packages/torch/nn/init.py"), "/torch/"));
+        assert!(has(&format!("{environment}/threading.py"), "/threading.py"));
+        assert!(!has(&format!("{environment}/site-packages/equinox/_jit.py"), "/torch/"));
+        assert!(!has(&format!("{environment}/threading.py"), "/torch/"));
+    }
 
     #[test]
     fn a_path_tells_its_author() {

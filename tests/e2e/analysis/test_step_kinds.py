@@ -1,9 +1,12 @@
 """Which loop is taken for the steps, the kinds of step, and the flags that choose another loop."""
 
+import contextlib
 import sqlite3
 
 import pytest
+from foreign_files import write
 from harness import MILLISECOND
+from simulated_run import SimulatedRun
 
 MODEL = """
         model = nn.Sequential(*[nn.Linear(f"layer_{index}", 100_000) for index in range(6)])
@@ -28,10 +31,6 @@ TRAIN_AND_VALIDATE = (
 )
 
 
-def kinds(trace):
-    return {row["kind"]: row["steps"] for row in trace.view("summary")["step_kinds"]}
-
-
 def line_of(command, text):
     return next(number for number, line in enumerate(command[-1].read_text().splitlines(), 1) if text in line)
 
@@ -44,7 +43,7 @@ def record(kerntap, write_program):
 def test_training_and_validation_are_two_kinds(kerntap, write_program):
     command = write_program(TRAIN_AND_VALIDATE)
     trace = kerntap.record(command)
-    assert kinds(trace) == {"training": 30, "validation": 12}
+    assert trace.step_kinds == {"training": 30, "validation": 12}
     assert [row["kind"] for row in trace.rows("steps")] == (["training"] * 10 + ["validation"] * 4) * 3
     lines = {row["kind"]: row["line"] for row in trace.view("summary")["step_kinds"]}
     assert lines == {"training": line_of(command, "def train") + 1, "validation": line_of(command, "def validate") + 1}
@@ -84,7 +83,7 @@ def test_prefill_is_told_from_decode(record, mode):
                 gpu.launch("argmax")
                 torch.item()
     """)
-    assert kinds(trace) == {"decode": 60, "prefill": 5}
+    assert trace.step_kinds == {"decode": 60, "prefill": 5}
 
 
 def test_graphs_in_no_fixed_order_are_a_kind_each(record, mode):
@@ -102,7 +101,7 @@ def test_graphs_in_no_fixed_order_are_a_kind_each(record, mode):
             gpu.replay(graphs[index])
             gpu.sync()
     """)
-    assert kinds(trace) == {"graph 1": 40, "graph 2": 30, "graph 3": 20}
+    assert trace.step_kinds == {"graph 1": 40, "graph 2": 30, "graph 3": 20}
 
 
 def test_a_frame_on_several_streams_is_one_step(record):
@@ -123,7 +122,7 @@ def test_copies_that_take_turns_on_two_streams_do_not_join_steps(record):
             gpu.launch("forward", MS)
             gpu.launch("update", MS)
     """)
-    assert kinds(trace) == {"loop": 20}
+    assert trace.step_kinds == {"loop": 20}
 
 
 @pytest.mark.parametrize("then", ["model()", "pass"])
@@ -137,7 +136,7 @@ def test_uploading_weights_is_no_loop(record, then):
         {then}
     """
     )
-    assert kinds(trace) == {}
+    assert trace.step_kinds == {}
     assert ("layer_5" in trace.stderr) == (then == "model()")
 
 
@@ -157,7 +156,7 @@ def test_a_recurrent_layers_time_steps_are_not_steps(record):
             model()
             torch.item()
     """)
-    assert kinds(trace) == {"inference": 6}
+    assert trace.step_kinds == {"inference": 6}
 
 
 def test_a_sliver_after_long_pauses_is_no_kind(record):
@@ -176,7 +175,7 @@ def test_a_sliver_after_long_pauses_is_no_kind(record):
                 torch.item()
     """
     )
-    assert kinds(trace) == {"training": 40}
+    assert trace.step_kinds == {"training": 40}
 
 
 def test_an_inner_loop_that_waits_is_part_of_a_step_with_work_of_its_own(record):
@@ -189,7 +188,7 @@ def test_an_inner_loop_that_waits_is_part_of_a_step_with_work_of_its_own(record)
                 torch.item()
                 gpu.launch("mean", MS)
     """)
-    assert kinds(trace) == {"loop": 8}
+    assert trace.step_kinds == {"loop": 8}
 
 
 def test_a_model_that_is_built_in_each_step(record):
@@ -202,7 +201,7 @@ def test_a_model_that_is_built_in_each_step(record):
                 kept[-1]()
             optimizer.step()
     """)
-    assert kinds(trace) == {"training": 8}
+    assert trace.step_kinds == {"training": 8}
 
 
 def test_an_autotuner_that_runs_between_steps_is_not_the_loop(record):
@@ -218,7 +217,7 @@ def test_an_autotuner_that_runs_between_steps_is_not_the_loop(record):
     """,
         "--no-python",
     )
-    assert kinds(trace) == {"loop": 30}
+    assert trace.step_kinds == {"loop": 30}
 
 
 NESTED = """
@@ -268,4 +267,115 @@ def test_a_first_call_through_a_compilers_frames_is_a_step(record):
         for step in range(30):
             library["fast" if step else "slow"]()
     """)
-    assert kinds(trace) == {"loop": 30}
+    assert trace.step_kinds == {"loop": 30}
+
+
+def jitted_call(run, name, is_first):
+    """JAX makes a function's first call from Python, and the later ones from C++."""
+    with run.library("jax/_src/pjit.py") if is_first else contextlib.nullcontext():
+        for kernel in ["before", *["cell", "carry"] * 20, "after"]:
+            run.launch(f"{name}_{kernel}", 100)
+
+
+def test_a_scan_in_the_first_call_of_a_jitted_function_is_no_loop_of_its_own(kerntap):
+    run = SimulatedRun()
+    with run.line(1):
+        jitted_call(run, "score", True)
+    for step in range(5):
+        with run.line(2):
+            jitted_call(run, "train", step == 0)
+        run.think(10)
+    assert write(kerntap, run.trace()).step_kinds == {"loop": 5}
+
+
+def test_a_loop_in_a_method_that_runs_no_layer_is_part_of_the_step(record):
+    trace = record("""
+        class Decoder(nn.Sequential):
+            def generate(self):
+                for token in range(20):
+                    self()
+                    for layer in range(8):
+                        gpu.launch("reorder_keys", 50_000)
+                        gpu.launch("reorder_values", 50_000)
+                    torch.item()
+        Decoder(*[nn.Linear(f"block_{index}", 200_000) for index in range(6)]).generate()
+    """)
+    assert list(trace.step_kinds.values()) == [20]
+
+
+def test_a_second_optimizer_that_steps_once_per_epoch_does_not_make_epochs_the_steps(record):
+    trace = record(
+        MODEL
+        + """
+        weights = torch.optim.Adam(["update_weights"])
+        for epoch in range(4):
+            for _ in range(12):
+                model()
+                optimizer.step()
+            gpu.launch("score")
+            weights.step()
+    """
+    )
+    assert next(iter(trace.step_kinds.values())) == 48
+
+
+def test_the_updates_after_the_last_whole_step_are_no_kind(record):
+    trace = record(
+        MODEL
+        + """
+        generator, other = nn.Linear("generate", 500_000), torch.optim.Adam(["update_generator"])
+        for batch in range(50):
+            model()
+            optimizer.step()
+            if batch % 5 == 0:
+                generator()
+                other.step()
+    """
+    )
+    assert trace.step_kinds == {"training": 10}
+
+
+def test_a_kind_is_not_named_after_one_unusual_step(record):
+    trace = record("""
+        class Embedding(nn.Linear):
+            pass
+        model = nn.Sequential(Embedding("embed"), *[nn.Linear(f"block_{index}", 100_000) for index in range(6)])
+        def run():
+            model()
+            torch.item()
+        def prefill():
+            run()
+        def generate():
+            prefill()
+            for token in range(9):
+                run()
+        for request in range(4):
+            generate()
+    """)
+    assert trace.step_kinds == {"decode": 40}
+
+
+@pytest.mark.parametrize("validates_first", [False, True])
+def test_sampling_finds_every_validation_step_after_the_stacks_were_read(record, validates_first):
+    trace = record(
+        MODEL
+        + f"""
+        def validate():
+            for _ in range(6):
+                gpu.copy(gpu.HOST_TO_DEVICE, 100)
+                model()
+                [gpu.launch(kernel) for kernel in ["argmax", "equal", "sum"]]
+                torch.item()
+        if {validates_first}:
+            validate()
+        for epoch in range(12):
+            for _ in range(60):
+                gpu.copy(gpu.HOST_TO_DEVICE, 100)
+                model()
+                optimizer.step()
+            validate()
+    """,
+        "--mode",
+        "sample",
+    )
+    assert trace.step_kinds == {"training": 720, "validation": 72 + 6 * validates_first}

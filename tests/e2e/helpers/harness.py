@@ -129,6 +129,11 @@ class Trace:
     def rows(self, view):
         return self.view(view)["rows"]
 
+    @property
+    def step_kinds(self):
+        """The number of steps of each kind, with the main kind first."""
+        return {row["kind"]: row["steps"] for row in self.view("summary")["step_kinds"]}
+
     def column(self, view, key):
         """One value from each row, by the row's name."""
         values = {row["name"]: row[key] for row in self.rows(view)}

@@ -9,6 +9,8 @@ pub struct KindSummary {
     pub kind: String,
     pub line: Option<LineId>,
     pub steps: usize,
+    /// Several threads run its steps at the same time, so their times measure throughput and not latency.
+    pub is_concurrent: bool,
     /// The steady step of median length. If none is steady, the median of them all.
     pub median: Option<Split>,
     /// The time of all its steps after the warm-up.
@@ -28,7 +30,8 @@ pub(super) fn kind_summaries(all: &Selection) -> Vec<KindSummary> {
     let summary = |total: &super::part::KindTotal| {
         let kind = &whole.steps.kinds[total.kind];
         let (steps, total_ns) = (total.steps, total.wall_ns);
-        KindSummary { kind: kind.name.clone(), line: kind.line, steps, median: medians[total.kind], total_ns }
+        let (line, is_concurrent, median) = (kind.line, kind.is_concurrent, medians[total.kind]);
+        KindSummary { kind: kind.name.clone(), line, steps, is_concurrent, median, total_ns }
     };
     totals.iter().map(summary).collect()
 }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::profile::StackId;
-use crate::python_file::Author;
+use crate::python_file::{Author, has};
 use crate::{LineId, NameId, Profile};
 
 /// Frames that are on the stack only while a module runs forward.
@@ -57,11 +57,15 @@ impl<'a> CallSites<'a> {
             }
             let author = *self.authors.entry(line.file).or_insert_with(|| Author::of(profile.name(line.file)));
             let (site, is_outside_model) = (&mut reading.site, reading.model_call.is_none());
-            site.innermost = Some(node.line);
+            // JAX runs a function's first call from Python and the later ones from C++, so its own frames say nothing.
+            let is_dispatch = author == Author::Library && has(profile.name(line.file), "/jax/_src/");
+            if !is_dispatch {
+                site.innermost = Some(node.line);
+            }
             if author == Author::User {
                 site.user = Some(node.line);
             }
-            if is_outside_model && matches!(author, Author::User | Author::Library) {
+            if is_outside_model && !is_dispatch && matches!(author, Author::User | Author::Library) {
                 site.entry = Some(node.line);
             }
             if is_outside_model {

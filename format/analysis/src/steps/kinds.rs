@@ -16,6 +16,7 @@ pub struct Kind {
     /// The user's line from which most of its GPU time is launched, outside any module's `forward`. If other kinds
     /// pass that line too, it is the first line further out that they do not pass.
     pub line: Option<LineId>,
+    pub is_concurrent: bool,
 }
 
 /// Words in the names of the functions around a step that say what it is.
@@ -24,6 +25,8 @@ const DECODE_WORDS: &[&str] = &["decode", "decoding", "generate"];
 const VALIDATION_WORDS: &[&str] = &["val", "valid", "validate", "validation", "eval", "evaluate", "evaluation"];
 const ACTING_WORDS: &[&str] = &["act", "action", "actions", "rollout", "rollouts", "explore"];
 
+/// So many steps of each kind are looked at.
+const EXAMPLES: usize = 9;
 /// A generative model draws samples too, but only a few times in a run.
 const MIN_ACTING_STEPS: usize = 20;
 
@@ -61,9 +64,12 @@ impl<'a> Evidence<'a> {
 pub fn describe(profile: &Profile, process: &Process, loops: &[Loop]) -> Vec<Kind> {
     let mut evidence = gather(profile, process, loops);
     // A function that training calls too, such as a policy's `evaluate`, says nothing about another kind.
+    // Only the set-up of `generate` can end up in a training step, so that word still counts.
     let of_training: HashSet<&str> =
         evidence.iter().filter(|one| one.trains).flat_map(|one| one.words.clone()).collect();
-    evidence.iter_mut().for_each(|one| one.words.retain(|word| !of_training.contains(word)));
+    evidence
+        .iter_mut()
+        .for_each(|one| one.words.retain(|word| !of_training.contains(word) || DECODE_WORDS.contains(word)));
     let has_training = evidence.iter().any(|one| one.trains);
     let is_language_model = |index: usize| evidence[index].reads_tokens && !evidence[index].trains;
     let opens = |first: usize, then: usize| {
@@ -122,7 +128,8 @@ pub fn describe(profile: &Profile, process: &Process, loops: &[Loop]) -> Vec<Kin
         };
         let count = *taken.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         let line = telling_line(profile, &evidence, index);
-        Kind { name: if count == 1 { name } else { format!("{name} #{count}") }, line }
+        let name = if count == 1 { name } else { format!("{name} #{count}") };
+        Kind { name, line, is_concurrent: loops[index].is_concurrent }
     };
     (0..loops.len()).map(kind).collect()
 }
@@ -147,19 +154,34 @@ fn opens_runs(first: &[Range<u32>], then: &[Range<u32>]) -> bool {
 fn interrupts(training: &[Range<u32>], other: &[Range<u32>]) -> bool {
     let place = |step: &Range<u32>| training.partition_point(|training| training.start < step.start);
     let runs = other.chunk_by(|a, b| place(a) == place(b)).count();
-    2 * runs <= other.len() && other.len() < training.len()
+    2 * runs <= other.len() && other.len() < training.len() && other.get(other.len() / 2).map(place) > Some(0)
 }
 
-/// From a regular step in the second half of each loop.
+/// For each loop, from the one of a few steps whose functions most of them share. Any one step may be unusual, as a
+/// prefill is among decodes.
 fn gather<'a>(profile: &'a Profile, process: &Process, loops: &[Loop]) -> Vec<Evidence<'a>> {
-    let example = |(index, one): (usize, &Loop)| {
-        let middle = one.steps.len() / 2;
-        let step = (middle..one.steps.len()).find(|step| !one.is_irregular[*step]).unwrap_or(middle);
-        Some((one.steps.get(step)?.clone(), index))
+    let examples: Vec<Vec<Range<u32>>> = loops.iter().map(examples).collect();
+    let mut evidence = evidence_of(profile, process, &examples.concat()).into_iter();
+    let most_usual = |steps: &Vec<Range<u32>>| {
+        let mut all = Vec::from_iter(evidence.by_ref().take(steps.len()));
+        let alike = |index: &usize| all.iter().filter(|other| other.words == all[*index].words).count();
+        (0..all.len()).rev().max_by_key(alike).map(|index| all.swap_remove(index)).unwrap_or_default()
     };
-    let mut examples: Vec<(Range<u32>, usize)> = loops.iter().enumerate().filter_map(example).collect();
+    examples.iter().map(most_usual).collect()
+}
+
+/// Some regular steps in a row, from the middle of the loop on.
+fn examples(one: &Loop) -> Vec<Range<u32>> {
+    let middle = one.steps.len() / 2;
+    let regular = (middle..one.steps.len()).filter(|step| !one.is_irregular[*step]).take(EXAMPLES);
+    let steps = Vec::from_iter(regular.map(|step| one.steps[step].clone()));
+    if steps.is_empty() { Vec::from_iter(one.steps.get(middle).cloned()) } else { steps }
+}
+
+fn evidence_of<'a>(profile: &'a Profile, process: &Process, steps: &[Range<u32>]) -> Vec<Evidence<'a>> {
+    let mut examples: Vec<(Range<u32>, usize)> = steps.iter().cloned().zip(0..).collect();
     examples.sort_by_key(|(calls, _)| calls.start);
-    let mut evidence: Vec<Evidence> = loops.iter().map(|_| Evidence::default()).collect();
+    let mut evidence: Vec<Evidence> = steps.iter().map(|_| Evidence::default()).collect();
     let (mut sites, mut seen) = (CallSites::new(profile, &[]), HashSet::default());
     for op in &process.ops {
         let example = examples.get(examples.partition_point(|(calls, _)| calls.end <= op.call));

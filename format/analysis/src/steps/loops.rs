@@ -13,10 +13,13 @@ pub(super) struct Loop {
     pub is_irregular: Vec<bool>,
     /// Its number, if it is one of several graphs that the program chooses among.
     pub graph: Option<u32>,
+    /// Several threads run it at the same time, so a step is one iteration's worth of their launches.
+    pub is_concurrent: bool,
 }
 
 impl Loop {
     pub fn marked(steps: Vec<Range<u32>>) -> Vec<Self> {
-        Vec::from_iter((!steps.is_empty()).then(|| Self { is_irregular: vec![false; steps.len()], steps, graph: None }))
+        let one = Self { is_irregular: vec![false; steps.len()], steps, ..Self::default() };
+        Vec::from_iter((!one.steps.is_empty()).then_some(one))
     }
 }

@@ -85,6 +85,10 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
         write_kinds(all, &kinds, about, page)?;
     }
     let mut remarks = vec![which_loop(all, step, kinds.len())];
+    if kinds.iter().any(|kind| kind.kind == step.kind && kind.is_concurrent) {
+        remarks
+            .push("Several threads run these steps at once, so this is the time between steps, not a latency.".into());
+    }
     if all.profile.processes.iter().filter(|process| process.has_gpu_work()).count() > 1
         || stats::devices(all).len() > 1
     {

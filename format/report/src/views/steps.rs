@@ -35,6 +35,7 @@ pub fn kinds<'a>(selection: &'a Selection) -> Table<'a> {
         gpu_ns "GPU busy" => Cell::nanos(kind.median.map(|split| split.wall_ns - split.idle_ns)),
         file "File" => cells::file(selection.profile, kind.line),
         line "Line" => cells::line(selection.profile, kind.line),
+        concurrent "Concurrent" => Cell::Bool(kind.is_concurrent),
     }
 }
 

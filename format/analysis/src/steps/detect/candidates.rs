@@ -7,10 +7,8 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use kerntap_trace::ApiClass;
 
-use super::tokens::{Sequence, Token};
-use crate::Process;
+use super::sequence::{Sequence, Token};
 
 /// So many anchors are tried for each of the reasons to try one.
 const ANCHORS_PER_REASON: usize = 10;
@@ -101,21 +99,17 @@ struct Group {
     has_optimizer: bool,
 }
 
-/// `may_anchor` is asked for each token and its count.
-pub fn candidates(
-    process: &Process,
-    sequence: &Sequence,
-    extents: &[Extent],
-    may_anchor: impl Fn(&Token, u32) -> bool,
-) -> Vec<Candidate> {
+/// `may_anchor` is asked for each token, by its id.
+pub fn candidates(sequence: &Sequence, extents: &[Extent], may_anchor: impl Fn(u32) -> bool) -> Vec<Candidate> {
     let mut groups: HashMap<(u32, u64), Group> = HashMap::default();
     for (id, (token, extent)) in (0..).zip(sequence.tokens.iter().zip(extents)) {
-        if extent.count < 2 || !may_anchor(token, extent.count) {
+        if extent.count < 2 || !may_anchor(id) {
             continue;
         }
         let key = (extent.count, u64::from(extent.last) * PARTS_OF_RUN / u64::from(sequence.end()));
         let group = groups.entry(key).or_insert(Group { anchor: id, tokens: 0, wall_ns: 0.0, has_optimizer: false });
-        if extent.first < extents[group.anchor as usize].first {
+        let rank = |id: u32| (sequence.token(id).has_guessed_place, extents[id as usize].first);
+        if rank(id) < rank(group.anchor) {
             group.anchor = id;
         }
         group.tokens += 1;
@@ -138,7 +132,7 @@ pub fn candidates(
         chosen.extend(groups.drain(groups.len() - worth_trying..));
     }
     let intervals = sample_intervals(sequence, extents, &chosen);
-    let measure = |(group, intervals): (&Group, Vec<_>)| measure(process, sequence, extents, group, &intervals);
+    let measure = |(group, intervals): (&Group, Vec<_>)| measure(sequence, extents, group, &intervals);
     chosen.iter().zip(intervals).filter_map(measure).collect()
 }
 
@@ -171,13 +165,7 @@ fn sample_intervals(sequence: &Sequence, extents: &[Extent], groups: &[Group]) -
     samplers.into_iter().map(|sampler| sampler.intervals).collect()
 }
 
-fn measure(
-    process: &Process,
-    sequence: &Sequence,
-    extents: &[Extent],
-    group: &Group,
-    intervals: &[Range<u32>],
-) -> Option<Candidate> {
+fn measure(sequence: &Sequence, extents: &[Extent], group: &Group, intervals: &[Range<u32>]) -> Option<Candidate> {
     let extent = extents[group.anchor as usize];
     // For each token, how many intervals have it, and the last of them.
     let mut presence = vec![(0, usize::MAX); sequence.tokens.len()];
@@ -190,8 +178,7 @@ fn measure(
             length += 1;
         }
         lengths.push((length, index));
-        let is_sync = |call: u32| process.caller(&process.calls[call as usize]).class == Some(ApiClass::Sync);
-        synchronizing += usize::from(interval.clone().any(|call| is_sync(call) && !sequence.is_claimed(call)));
+        synchronizing += usize::from(sequence.synchronizes(interval.clone()));
     }
     lengths.sort_unstable();
     let (length, usual) = *lengths.get(lengths.len().checked_sub(1)? / 2)?;

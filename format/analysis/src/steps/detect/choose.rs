@@ -4,7 +4,7 @@
 //! loop around it, and back in for as long as the inner loop's iterations are whole units of work.
 
 use super::candidates::{Candidate, Extent, Weight};
-use super::tokens::{PythonCall, Sequence, Token};
+use super::sequence::{PythonCall, Sequence, Token};
 
 /// The least share of the run that a loop must explain: one that runs a model or a graph, and any other.
 const MIN_SHARE_WITH_MODEL: f64 = 0.005;
@@ -18,6 +18,8 @@ const SLIVER_KERNELS: usize = 5;
 const SLIVER_SHARE: f64 = 0.01;
 /// An inner loop is a kind of step only with this many iterations in each of the outer loop's.
 const MIN_INNER_ITERATIONS: u32 = 3;
+/// A step may update one model this often for each update of another, as a GAN does its critic. More make an epoch.
+const MAX_INNER_UPDATES: u32 = 8;
 /// No network has more equal blocks than this.
 const MAX_BLOCKS: u32 = 128;
 /// The share of an outer loop's time that an inner one needs: one that calls a model, and any other.
@@ -108,6 +110,14 @@ impl Chooser<'_> {
         one.tokens(self.sequence).any(property)
     }
 
+    /// Whether it runs a model. A loop that stays within another method of one module, such as `generate` reordering
+    /// its cache, does not.
+    fn calls_model(&self, one: &Candidate) -> bool {
+        let mut tokens = one.tokens(self.sequence).filter(|token| token.in_model).peekable();
+        let Some(first) = tokens.peek().map(|token| token.layer) else { return false };
+        tokens.any(|token| token.layer != first || token.is_graph || !matches!(token.call, Some(PythonCall::Native(_))))
+    }
+
     /// The tokens of one loop's body that another's lacks.
     fn own_tokens<'s>(&'s self, one: &'s Candidate, other: &'s Candidate) -> impl Iterator<Item = &'s Token> {
         one.body.keys().filter(|id| !other.body.contains_key(id)).map(|id| self.sequence.token(*id))
@@ -129,7 +139,7 @@ impl Chooser<'_> {
     /// Whether it could be a loop of steps at all.
     fn is_loop(&self, one: &Candidate) -> bool {
         let is_graph = self.has(one, |token| token.is_graph);
-        let has_model = self.has(one, |token| token.in_model || token.starts_optimizer);
+        let has_model = self.calls_model(one) || self.has(one, |token| token.starts_optimizer);
         // A run of one kernel is a loop only if the program waits for each.
         let repeats = one.is_cohesive && (one.body.len() > 1 || one.synchronizes || is_graph);
         // An optimizer marks the steps even if the work between them keeps changing.
@@ -143,13 +153,7 @@ impl Chooser<'_> {
         let tunes = !has_model && !is_graph && self.has(one, |token| token.is_tuning);
         let least = if has_model || is_graph { MIN_SHARE_WITH_MODEL } else { MIN_SHARE };
         let matters = self.share(one) >= least || self.follows_set_up(one, is_graph);
-        repeats
-            && computes
-            && !prepares_model
-            && !tunes
-            && matters
-            && !self.is_sliver(one)
-            && !self.is_inside_forward(one)
+        repeats && computes && !prepares_model && !tunes && matters && !self.is_sliver(one) && !self.is_inside_call(one)
     }
 
     /// A few tiny kernels, such as a metric's at the end of each epoch, can follow long pauses without causing them.
@@ -165,12 +169,15 @@ impl Chooser<'_> {
             .zip(self.extents)
             .filter(|(id, extent)| extent.count > 0 && extent.last > one.extent.first && !one.body.contains_key(id));
         let others = Weight::of(later.map(|(id, extent)| (self.sequence.token(id), extent.count)));
-        let is_first_loop = !(0..self.sequence.end()).any(|call| self.sequence.is_claimed(call));
         self.run.model_starts.is_none()
             && one.iterations() >= LATE_LOOP_ITERATIONS
             && (is_graph || one.body.len() >= LATE_LOOP_TOKENS)
             && one.weight.wall_ns >= others.wall_ns
-            && is_first_loop
+            && self.is_first_loop()
+    }
+
+    fn is_first_loop(&self) -> bool {
+        !(0..self.sequence.end()).any(|call| self.sequence.is_claimed(call))
     }
 
     /// The one call from Python that has all of the loop's launches, if there is one.
@@ -179,11 +186,13 @@ impl Chooser<'_> {
         one.tokens(self.sequence).all(|token| token.call == Some(call)).then_some(call)
     }
 
-    /// Whether the module's `forward` goes on after the loop's last iteration, as it does after a recurrent layer's.
-    fn is_inside_forward(&self, one: &Candidate) -> bool {
-        let Some(call @ PythonCall::Model(_)) = self.enclosing_call(one) else { return false };
+    /// Whether one call goes on after the loop's last iteration, as `forward` does after a recurrent layer's, or a jitted
+    /// function after its scan. A native library may also run the program's main loop in one call.
+    fn is_inside_call(&self, one: &Candidate) -> bool {
+        let Some(call) = self.enclosing_call(one) else { return false };
         let after = self.sequence.occurrences(one.extent.last..self.sequence.end()).skip(one.length as usize);
         after.take(1).any(|(_, id)| !one.body.contains_key(&id) && self.sequence.token(id).call == Some(call))
+            && (matches!(call, PythonCall::Model(_)) || !self.is_first_loop())
     }
 
     /// A first iteration often takes another path, so that one loop has tokens of several counts.
@@ -235,10 +244,19 @@ impl Chooser<'_> {
         if is_within_call || self.streams_in_frame(inner) > 1 {
             return false;
         }
-        let (calls_model, share) = (self.has(inner, |token| token.in_model), inner.weight.share_of(outer.weight));
+        let (calls_model, share) = (self.calls_model(inner), inner.weight.share_of(outer.weight));
+        // A loop on another thread only runs beside this one, and the one that takes more time gives the steps.
+        if self.sequence.token(inner.anchor).is_on_other_thread_than(self.sequence.token(outer.anchor))
+            && (share < MIN_INNER_SHARE || around().any(|token| token.starts_optimizer))
+        {
+            return false;
+        }
         let may_have_gradient =
             !self.run.knows_gradients || self.has(inner, |token| token.has_backward || token.backward);
         if around().any(|token| token.starts_optimizer) {
+            if self.steps_optimizer(inner) && outer.repeats(inner) > MAX_INNER_UPDATES {
+                return share >= MIN_INNER_SHARE;
+            }
             // Only acting or generating, where the host waits for each result, is not part of a training step.
             let acts =
                 calls_model && !may_have_gradient && (self.waits_for_result(inner) || !self.sequence.shows_waits);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::candidates::Candidate;
-use super::tokens::Sequence;
+use super::sequence::Sequence;
 use crate::profile::StackId;
 use crate::{LineId, Process, Profile};
 
@@ -16,6 +16,8 @@ struct Edge {
     /// How many occurrences a usual iteration has from the anchor to this end, and how many of them lie past the landmark.
     reach: usize,
     beyond: usize,
+    /// The landmark's place in the program may be wrong, so it counts only near where it is expected.
+    is_guessed: bool,
 }
 
 impl Edge {
@@ -29,8 +31,11 @@ impl Edge {
         let is_landmark = |id: &u32| counts[id] == 1 && one.body.contains_key(id) && is_in_order(id);
         let reach = tokens.iter().rposition(|id| one.body.contains_key(id)).map_or(0, |last| last + 1);
         match tokens.iter().rposition(is_landmark) {
-            Some(place) => Self { landmark: tokens[place], reach, beyond: reach - place - 1 },
-            None => Self { landmark: one.anchor, reach, beyond: reach },
+            Some(place) => {
+                let (landmark, is_guessed) = (tokens[place], token(&tokens[place]).has_guessed_place);
+                Self { landmark, reach, beyond: reach - place - 1, is_guessed }
+            }
+            None => Self { landmark: one.anchor, reach, beyond: reach, is_guessed: false },
         }
     }
 
@@ -41,7 +46,8 @@ impl Edge {
         let is_in_this_iteration = |distance: usize| {
             let mut seen = HashSet::default();
             let once = onwards(anchor).take(distance).filter(|(_, token)| one.body.get(token) == Some(&1));
-            distance <= 2 * self.reach || 2 * once.filter(|(_, token)| !seen.insert(*token)).count() < distance
+            distance <= 2 * self.reach
+                || !self.is_guessed && 2 * once.filter(|(_, token)| !seen.insert(*token)).count() < distance
         };
         let landmark = match self.landmark == one.anchor {
             true => Some(anchor),

@@ -6,7 +6,10 @@
 mod candidates;
 mod choose;
 mod cut;
+mod found;
 mod instances;
+mod sequence;
+mod threads;
 mod tokens;
 mod tuning;
 mod variants;
@@ -14,57 +17,53 @@ mod variants;
 use std::ops::Range;
 
 use foldhash::HashSet;
-use kerntap_trace::ApiClass;
 
 use self::candidates::{Candidate, candidates, extents};
 use self::choose::{Chooser, Run};
+use self::found::{Found, without_preparation};
+use self::sequence::{Sequence, Token};
 pub use self::tokens::Marker;
-use self::tokens::Sequence;
-use crate::median::median;
-use crate::steps::loops::{Loop, MEDIAN_OF};
-use crate::{KernelId, Process, Profile};
+use crate::steps::loops::Loop;
+use crate::{Process, Profile};
 
 const MIN_ITERATIONS: u32 = 3;
+/// A later loop is counted only if the steps of the earlier ones have left this share of its iterations.
+const MIN_UNCLAIMED_SHARE: f64 = 0.9;
 const MAX_LOOPS: usize = 8;
-/// A loop only warms up a later one if that has this many times its iterations.
-const WARM_UP_RATIO: usize = 3;
-/// Two loops do the same work if this share of their kernels is the same.
-const SAME_KERNELS_SHARE: f64 = 0.9;
-
-/// A loop that has been cut, with what is needed to compare it with the others.
-struct Found {
-    steps: Vec<Range<u32>>,
-    /// How many launches each step has.
-    launches: Vec<u32>,
-    /// The calls of its usual interval that lie in one of its steps.
-    example: Range<u32>,
-    has_model: bool,
-    has_graph: bool,
-    trains: bool,
-}
-
 pub fn detect(profile: &Profile, process: &Process) -> Vec<Loop> {
-    let mut sequence = Sequence::new(profile, process, &Marker::default());
+    let mut sequence = tokens::sequence(profile, process, &Marker::default());
     let mut left = extents(&sequence);
     let run = Run::new(&sequence, &left);
     // In a sampled recording, a launch of a Python thread has no stack if its place in the program could not be inferred.
     let with_stacks = sequence.tokens.iter().filter(|token| process.is_sampled && token.call.is_some());
     let python_threads: HashSet<_> = with_stacks.map(|token| token.thread).collect();
-    let has_place = |token: &tokens::Token| token.call.is_some() || !python_threads.contains(&token.thread);
+    let has_place = |token: &Token| token.call.is_some() || !python_threads.contains(&token.thread);
+    let (whole, is_interleaved) = (left.clone(), threads::are_interleaved(process, &sequence));
+    // For each token, how often a step of a loop that has been found has it, if that loop runs on one thread.
+    let mut in_a_step = vec![0; sequence.tokens.len()];
     let mut found = Vec::new();
     while found.len() < MAX_LOOPS && run.has_more(&sequence, &left) {
-        let may_anchor = |token: &tokens::Token, count| count >= MIN_ITERATIONS && !token.is_tuning && has_place(token);
-        let chooser = Chooser { run: &run, sequence: &sequence, extents: &left };
-        let Some(one) = chooser.choose(candidates(process, &sequence, &left, may_anchor)) else { break };
-        let mut steps = cut::cut(profile, process, &sequence, &one);
-        if let Some(first) = first_by_another_path(&sequence, &steps) {
-            steps.insert(0, first);
-        }
-        let steps = match chooser.streams_in_frame(&one) as usize {
-            1 => steps,
-            streams => frames(&sequence, steps, streams),
+        let may_anchor = |id: u32| {
+            let (token, count) = (sequence.token(id), left[id as usize].count);
+            let is_countable = match in_a_step[id as usize] {
+                // It ran beside another loop, whose steps have taken some of its iterations.
+                0 => f64::from(count) >= MIN_UNCLAIMED_SHARE * f64::from(whole[id as usize].count),
+                // Fewer are what is left of a step that the program did not finish.
+                each => count >= each,
+            };
+            count >= MIN_ITERATIONS && is_countable && !token.is_tuning && has_place(token)
         };
-        let one = Found::new(&sequence, &one, steps);
+        let alone = || {
+            let chooser = Chooser { run: &run, sequence: &sequence, extents: &left };
+            let one = chooser.choose(candidates(&sequence, &left, may_anchor))?;
+            Some((Found::new(&sequence, &one, steps_of(profile, process, &chooser, &one)), one))
+        };
+        let concurrent = is_interleaved.then(|| concurrent_loop(process, &run, &sequence, may_anchor)).flatten();
+        let Some((one, candidate)) = concurrent.or_else(alone) else { break };
+        let is_own = |id: &u32| !sequence.token(*id).is_on_other_thread_than(sequence.token(one.anchor));
+        for (id, each) in candidate.body.into_iter().filter(|(id, _)| !one.is_concurrent && is_own(id)) {
+            in_a_step[id as usize] = each.max(in_a_step[id as usize]);
+        }
         one.steps.iter().for_each(|step| sequence.claim(step.clone()));
         found.push(one);
         left = extents(&sequence);
@@ -74,15 +73,41 @@ pub fn detect(profile: &Profile, process: &Process) -> Vec<Loop> {
     found.into_iter().flat_map(|one| variants::split(process, &sequence.graphs, one.trains, one.into_loop())).collect()
 }
 
+/// The best loop, if several threads run it at the same time.
+fn concurrent_loop(
+    process: &Process,
+    run: &Run,
+    sequence: &Sequence,
+    may_anchor: impl Fn(u32) -> bool,
+) -> Option<(Found, Candidate)> {
+    let by_thread = sequence.by_thread(process);
+    let extents = extents(&by_thread);
+    let chooser = Chooser { run, sequence: &by_thread, extents: &extents };
+    let one = chooser.choose(candidates(&by_thread, &extents, may_anchor))?;
+    let steps = sequence.token(one.anchor).is_shared_work().then(|| threads::cut_evenly(sequence, &one))?;
+    Some((Found::concurrent(sequence, &one, steps), one))
+}
+
+fn steps_of(profile: &Profile, process: &Process, chooser: &Chooser, one: &Candidate) -> Vec<Range<u32>> {
+    let mut steps = cut::cut(profile, process, chooser.sequence, one);
+    if let Some(first) = first_by_another_path(chooser.sequence, &steps) {
+        steps.insert(0, first);
+    }
+    match chooser.streams_in_frame(one) as usize {
+        1 => steps,
+        streams => frames(chooser.sequence, steps, streams),
+    }
+}
+
 /// The loop that has the marked launches, whatever it explains of the run.
 pub fn detect_marked(profile: &Profile, process: &Process, marker: &Marker) -> Vec<Loop> {
-    let mut sequence = Sequence::new(profile, process, marker);
+    let mut sequence = tokens::sequence(profile, process, marker);
     if sequence.occurrences(0..sequence.end()).filter(|(_, id)| sequence.token(*id).is_marked).nth(1).is_none() {
         sequence.split_marked_runs();
     }
     let extents = extents(&sequence);
     let chooser = Chooser { run: &Run::new(&sequence, &extents), sequence: &sequence, extents: &extents };
-    let chosen = chooser.choose_marked(candidates(process, &sequence, &extents, |token, _| token.is_marked));
+    let chosen = chooser.choose_marked(candidates(&sequence, &extents, |id| sequence.token(id).is_marked));
     let Some(one) = chosen else { return Vec::new() };
     let mut steps = cut::cut(profile, process, &sequence, &one);
     // If little else repeats, a step is all that lies between two of the marked launches.
@@ -112,96 +137,4 @@ fn frames(sequence: &Sequence, iterations: Vec<Range<u32>>, count: usize) -> Vec
     let frames: Vec<_> = iterations.chunks(count).map(|frame| frame[0].start..frame[frame.len() - 1].end).collect();
     let is_whole = frames.iter().all(|frame| !frame.clone().any(|call| sequence.is_claimed(call)));
     if is_whole { frames } else { iterations }
-}
-
-impl Found {
-    fn new(sequence: &Sequence, one: &Candidate, steps: Vec<Range<u32>>) -> Self {
-        let has = |property: fn(&tokens::Token) -> bool| one.tokens(sequence).any(property);
-        Self {
-            launches: steps.iter().map(|step| sequence.launches(step.clone())).collect(),
-            example: steps[steps.partition_point(|step| step.end <= one.usual.start).min(steps.len() - 1)].clone(),
-            steps,
-            has_model: has(|token| token.in_model),
-            has_graph: has(|token| token.is_graph),
-            trains: has(|token| token.backward || token.starts_optimizer),
-        }
-    }
-
-    fn usual_launches(&self) -> u32 {
-        let sample = self.launches.iter().copied().step_by(self.launches.len() / MEDIAN_OF + 1);
-        median(&mut Vec::from_iter(sample)).unwrap_or(0) as u32
-    }
-
-    /// A few launches between two steps, such as reading the loss every tenth step, belong to the step before them.
-    fn absorb_logging(&mut self, sequence: &Sequence) {
-        let most = self.usual_launches() / 4;
-        for index in 1..self.steps.len() {
-            let between = self.steps[index - 1].end..self.steps[index].start;
-            if !between.clone().any(|call| sequence.is_claimed(call)) && sequence.launches(between.clone()) <= most {
-                self.steps[index - 1].end = between.end;
-            }
-        }
-    }
-
-    fn calls(&self) -> Range<u32> {
-        self.steps[0].start..self.steps[self.steps.len() - 1].end
-    }
-
-    fn keeps_loading_code(&self, process: &Process) -> bool {
-        let later = self.steps[self.steps.len() / 2].start as usize..self.steps[self.steps.len() - 1].start as usize;
-        process.calls[later].iter().any(|call| process.caller(call).class == Some(ApiClass::Load))
-    }
-
-    fn into_loop(self) -> Loop {
-        let usual = self.usual_launches();
-        let mut is_irregular: Vec<bool> = self.launches.iter().map(|count| count.abs_diff(usual) > usual / 4).collect();
-        // Where the number of launches follows the input, as with sequences of all lengths, no number is unusual.
-        if 2 * is_irregular.iter().filter(|is_irregular| **is_irregular).count() > is_irregular.len() {
-            is_irregular.fill(false);
-        }
-        Loop { steps: self.steps, is_irregular, graph: None }
-    }
-}
-
-/// Drops the loops that only warm up or tune a later one, and joins those that do the same work from different lines.
-fn without_preparation(process: &Process, found: Vec<Found>) -> Vec<Found> {
-    if found.len() < 2 {
-        return found;
-    }
-    let mut kernels = vec![HashSet::<KernelId>::default(); found.len()];
-    for op in &process.ops {
-        if let Some(index) = found.iter().position(|one| one.example.contains(&{ op.call })) {
-            kernels[index].extend(process.work(op).kernel());
-        }
-    }
-    let do_same_work = |a: usize, b: usize| {
-        let shared = kernels[a].intersection(&kernels[b]).count() as f64;
-        let (a_launches, b_launches) = (found[a].usual_launches(), found[b].usual_launches());
-        shared >= SAME_KERNELS_SHARE * kernels[a].len().max(kernels[b].len()) as f64
-            && a_launches.abs_diff(b_launches) <= a_launches.max(b_launches) / 4
-    };
-    let prepares = |a: usize, b: usize| {
-        let (one, later) = (&found[a], &found[b]);
-        let is_short = WARM_UP_RATIO * one.steps.len() <= later.steps.len();
-        let is_anonymous = !one.has_model && !one.trains;
-        let warms_up = || is_short && (later.has_graph && !one.has_graph || is_anonymous || do_same_work(a, b));
-        let tunes = || is_anonymous && one.keeps_loading_code(process) && !later.keeps_loading_code(process);
-        one.calls().end <= later.calls().start && (warms_up() || tunes())
-    };
-    let kept: Vec<usize> = (0..found.len()).filter(|a| !(0..found.len()).any(|b| prepares(*a, b))).collect();
-    let first_alike = |a: &usize| kept.iter().position(|b| do_same_work(*a, *b));
-    let targets: Vec<Option<usize>> = kept.iter().map(first_alike).collect();
-
-    let mut loops: Vec<Option<Found>> =
-        found.into_iter().enumerate().filter(|(index, _)| kept.contains(index)).map(|(_, one)| Some(one)).collect();
-    for (index, target) in targets.into_iter().enumerate().rev() {
-        let Some(target) = target.filter(|target| *target < index) else { continue };
-        if let (Some(one), Some(target)) = (loops[index].take(), &mut loops[target]) {
-            let steps = target.steps.drain(..).zip(target.launches.drain(..));
-            let mut steps: Vec<_> = steps.chain(one.steps.into_iter().zip(one.launches)).collect();
-            steps.sort_by_key(|(step, _)| step.start);
-            (target.steps, target.launches) = steps.into_iter().unzip();
-        }
-    }
-    loops.into_iter().flatten().collect()
 }

@@ -1,25 +1,19 @@
 //! Turns a process's launches into tokens. Two launches have the same token if they are the same place in a loop.
 
 use std::hash::BuildHasher;
-use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use kerntap_trace::{ApiClass, CopyDirection, ThreadId};
 use regex::Regex;
 
+use super::sequence::{NO_LAUNCH, PythonCall, REPEAT, SYNC, Sequence, Token};
 use super::{instances, tuning};
 use crate::interner::Interner;
 use crate::loop_map::LoopMap;
-use crate::profile::StackId;
+use crate::profile::Caller;
 use crate::steps::call_sites::{CallSite, CallSites, Reading};
 use crate::{Cause, GpuOpKind, KernelId, LaunchDesc, LayerId, LineId, Process, Profile};
 
-/// Gives launches without times some weight, so that their number decides.
-const MIN_WALL_NS: f64 = 100.0;
-/// A kernel may be compiled again for another size or layout. So beside a token's longest wait, one more is taken for
-/// start-up for each so many of its occurrences, up to this many in all.
-const OCCURRENCES_FOR_A_WAIT: usize = 16;
-const START_UP_WAITS: usize = 3;
 /// A graph is a later part of a step if so many of its replays directly follow one other graph.
 const CHAINED_SHARE: f64 = 0.9;
 
@@ -58,147 +52,29 @@ struct Key {
     is_tuning: bool,
 }
 
-/// One call from Python, inside which a loop is part of a larger whole.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PythonCall {
-    Model(StackId),
-    /// A call into native code, such as a jitted function or an inference engine.
-    Native(StackId),
-}
-
-#[derive(Clone, Default)]
-pub struct Token {
-    pub thread: ThreadId,
-    /// A hash of what it launches and of the user's line, whatever way it took through libraries.
-    pub purpose: u64,
-    pub call: Option<PythonCall>,
-    /// It runs a module forward.
-    pub in_model: bool,
-    pub backward: bool,
-    /// A backward pass later went through what it launched.
-    pub has_backward: bool,
-    pub starts_optimizer: bool,
-    pub is_graph: bool,
-    pub has_kernels: bool,
-    /// A graph may have these beside backward ones.
-    pub has_forward_kernels: bool,
-    pub uploads: bool,
-    pub downloads: bool,
-    /// A compiler launched it, to tune a kernel.
-    pub is_tuning: bool,
-    pub is_marked: bool,
-    /// How many streams it uses in turn, each equally often.
-    pub streams: u32,
-    /// The mean time of one occurrence on the GPU, and by how much one advances the run.
-    pub gpu_ns: f64,
-    pub wall_ns: f64,
-}
-
-/// The token of each call. A launch that repeats the one before it is part of the same occurrence.
-pub struct Sequence {
-    pub tokens: Vec<Token>,
-    entries: Vec<u32>,
-    /// Each graph launch, with a hash of what the graph runs.
-    pub graphs: Vec<(u32, u64)>,
-    /// False if neither synchronizations nor copies were recorded.
-    pub shows_waits: bool,
-}
-
-const NO_LAUNCH: u32 = u32::MAX;
-/// The call lies in a step of a loop that has been found.
-const CLAIMED: u32 = u32::MAX - 1;
-const REPEAT: u32 = 1 << 31;
-
-impl Sequence {
-    pub fn new(profile: &Profile, process: &Process, marker: &Marker) -> Self {
-        let mut sites = CallSites::new(profile, &marker.lines);
-        let readings = process.callers.iter().map(|caller| sites.read(caller.stack)).collect();
-        let matches = |pattern: &Regex, work: &LaunchDesc| {
-            work.kernel().is_some_and(|id| pattern.is_match(&profile.kernel(id).name.full))
-        };
-        let marked = process.works.iter().map(|work| marker.kernels.is_some_and(|it| matches(it, work))).collect();
-        let (keys, layers) = (Interner::default(), Interner::default());
-        let short_lived = instances::short_lived(profile, process);
-        let mut builder = Builder { profile, process, readings, marked, keys, layers, short_lived, tokens: Vec::new() };
-        let entries = vec![NO_LAUNCH; process.calls.len()];
-        let mut sequence =
-            Self { tokens: Vec::new(), entries, graphs: Vec::new(), shows_waits: !process.has_only_launches() };
-        builder.add_launches(&mut sequence);
-        builder.add_graphs(&mut sequence);
-        builder.mark_runs(&mut sequence);
-        sequence.tokens = builder.tokens;
-        mark_autotuner_candidates(&mut sequence);
-        sequence.weigh(process);
-        sequence
+pub fn sequence(profile: &Profile, process: &Process, marker: &Marker) -> Sequence {
+    let mut sites = CallSites::new(profile, &marker.lines);
+    let readings = process.callers.iter().map(|caller| sites.read(caller.stack)).collect();
+    let matches = |pattern: &Regex, work: &LaunchDesc| {
+        work.kernel().is_some_and(|id| pattern.is_match(&profile.kernel(id).name.full))
+    };
+    let marked = process.works.iter().map(|work| marker.kernels.is_some_and(|it| matches(it, work))).collect();
+    let (keys, layers) = (Interner::default(), Interner::default());
+    let short_lived = instances::short_lived(profile, process);
+    let mut builder = Builder { profile, process, readings, marked, keys, layers, short_lived, tokens: Vec::new() };
+    let entries = vec![NO_LAUNCH; process.calls.len()];
+    let shows_waits = !process.has_only_launches();
+    let mut sequence = Sequence { tokens: Vec::new(), entries, graphs: Vec::new(), shows_waits };
+    builder.add_launches(&mut sequence);
+    builder.add_graphs(&mut sequence);
+    builder.mark_runs(&mut sequence);
+    sequence.tokens = builder.tokens;
+    if process.is_sampled && sequence.tokens.iter().any(|token| token.has_kernels) {
+        sequence.tokens.iter_mut().for_each(|token| token.has_guessed_place = !token.has_kernels);
     }
-
-    pub fn end(&self) -> u32 {
-        self.entries.len() as u32
-    }
-
-    pub fn token(&self, id: u32) -> &Token {
-        &self.tokens[id as usize]
-    }
-
-    /// The call and the token of each occurrence that no loop has claimed.
-    #[inline]
-    pub fn occurrences(&self, calls: Range<u32>) -> impl DoubleEndedIterator<Item = (u32, u32)> {
-        let entries = &self.entries[calls.start as usize..calls.end as usize];
-        calls.zip(entries.iter().copied()).filter(|(_, entry)| *entry < REPEAT)
-    }
-
-    /// How many calls launch something, repeats included.
-    pub fn launches(&self, calls: Range<u32>) -> u32 {
-        self.entries[calls.start as usize..calls.end as usize].iter().filter(|entry| **entry < CLAIMED).count() as u32
-    }
-
-    pub fn is_claimed(&self, call: u32) -> bool {
-        self.entries[call as usize] == CLAIMED
-    }
-
-    pub fn claim(&mut self, calls: Range<u32>) {
-        self.entries[calls.start as usize..calls.end as usize].fill(CLAIMED);
-    }
-
-    /// Makes each launch of a marked token an occurrence of its own.
-    pub fn split_marked_runs(&mut self) {
-        for entry in self.entries.iter_mut().filter(|entry| (REPEAT..CLAIMED).contains(*entry)) {
-            if self.tokens[(*entry - REPEAT) as usize].is_marked {
-                *entry -= REPEAT;
-            }
-        }
-    }
-
-    /// The time in which the GPU was idle goes to the launch that ended it. Each token's few longest waits are left out,
-    /// as that is where its code was loaded or a model was compiled.
-    fn weigh(&mut self, process: &Process) {
-        let mut longest_waits = vec![[0; START_UP_WAITS]; self.tokens.len()];
-        let mut busy_until = None;
-        for op in &process.ops {
-            let entry = self.entries.get(op.call as usize).filter(|entry| **entry < CLAIMED);
-            let Some((id, span)) = entry.map(|entry| (entry & !REPEAT) as usize).zip(process.span(op)) else {
-                continue;
-            };
-            let (token, before) = (&mut self.tokens[id], busy_until.unwrap_or(span.start));
-            token.gpu_ns += span.duration() as f64;
-            token.wall_ns += span.end.saturating_sub(before) as f64;
-            let (wait, longest) = (span.start.saturating_sub(before), &mut longest_waits[id]);
-            if wait > longest[START_UP_WAITS - 1] {
-                longest[START_UP_WAITS - 1] = wait;
-                longest.sort_unstable_by(|a, b| b.cmp(a));
-            }
-            busy_until = Some(span.end.max(before));
-        }
-        let mut counts = vec![0u32; self.tokens.len()];
-        self.occurrences(0..self.end()).for_each(|(_, token)| counts[token as usize] += 1);
-        for ((token, count), longest) in self.tokens.iter_mut().zip(counts).zip(longest_waits) {
-            let left_out = longest.iter().take(1 + count as usize / OCCURRENCES_FOR_A_WAIT);
-            let left_out: f64 = left_out.map(|wait| *wait as f64).sum();
-            let count = f64::from(count.max(1));
-            token.gpu_ns /= count;
-            token.wall_ns = ((token.wall_ns - left_out) / count).max(MIN_WALL_NS);
-        }
-    }
+    mark_autotuner_candidates(&mut sequence);
+    sequence.weigh(process);
+    sequence
 }
 
 struct Builder<'a> {
@@ -238,7 +114,7 @@ impl Builder<'_> {
         let (reading, caller) = (self.readings[caller as usize], &self.process.callers[caller as usize]);
         if id as usize == self.tokens.len() {
             self.tokens.push(Token {
-                thread: caller.thread,
+                thread: owning_thread(caller),
                 purpose: foldhash::fast::FixedState::default().hash_one((key.what, key.site.user)),
                 starts_optimizer: key.what == What::OptimizerStarts,
                 is_graph: matches!(key.what, What::Graph(_)),
@@ -249,6 +125,7 @@ impl Builder<'_> {
         }
         let token = &mut self.tokens[id as usize];
         token.call = reading.model_call.map(PythonCall::Model).or(caller.stack.map(PythonCall::Native));
+        token.has_other_threads |= token.thread != owning_thread(caller);
         token.has_backward |= caller.has_backward;
         token.is_tuning &= caller.doing == Some(Cause::Compilation);
         id
@@ -263,6 +140,7 @@ impl Builder<'_> {
         let direction = if let GpuOpKind::Copy { direction, .. } = work.job { Some(direction) } else { None };
         let token = &mut self.tokens[id as usize];
         token.in_model |= in_model;
+        token.layer = token.layer.or(in_model.then_some(work.launched_by));
         token.backward |= work.backward;
         token.has_kernels |= work.kernel().is_some();
         token.has_forward_kernels |= work.kernel().is_some() && !work.backward;
@@ -376,12 +254,22 @@ impl Builder<'_> {
     fn mark_runs(&mut self, sequence: &mut Sequence) {
         let process = self.process;
         let (mut previous, mut in_optimizer) = (NO_LAUNCH, false);
+        // Each thread has runs of its own.
+        let (mut running, mut interrupted) = (ThreadId::default(), HashMap::default());
         for (entry, call) in sequence.entries.iter_mut().zip(&process.calls) {
-            let class = process.caller(call).class;
+            let caller = process.caller(call);
+            let (class, thread) = (caller.class, owning_thread(caller));
+            if thread != running {
+                interrupted.insert(std::mem::replace(&mut running, thread), (previous, in_optimizer));
+                (previous, in_optimizer) = interrupted.get(&thread).copied().unwrap_or((NO_LAUNCH, false));
+            }
             if matches!(class, Some(ApiClass::Sync | ApiClass::GraphLaunch)) {
                 previous = NO_LAUNCH;
             }
             if *entry == NO_LAUNCH {
+                if class == Some(ApiClass::Sync) {
+                    *entry = SYNC;
+                }
                 continue;
             }
             let is_optimizer = matches!(self.keys[*entry as usize].what, What::Optimizer);
@@ -398,6 +286,10 @@ impl Builder<'_> {
             }
         }
     }
+}
+
+fn owning_thread(caller: &Caller) -> ThreadId {
+    caller.forward_thread.unwrap_or(caller.thread)
 }
 
 /// The graphs that nearly always come directly after one other graph.

@@ -39,8 +39,8 @@ pub fn split(process: &Process, graphs: &[(u32, u64)], trains: bool, one: Loop) 
 }
 
 fn divide(one: &Loop, variants: &[u32]) -> Vec<Loop> {
-    let mut loops = Vec::new();
-    loops.resize_with(variants.iter().max().map_or(0, |last| *last as usize + 1), Loop::default);
+    let (mut loops, empty) = (Vec::new(), || Loop { is_concurrent: one.is_concurrent, ..Loop::default() });
+    loops.resize_with(variants.iter().max().map_or(0, |last| *last as usize + 1), empty);
     for ((step, is_irregular), variant) in one.steps.iter().zip(&one.is_irregular).zip(variants) {
         loops[*variant as usize].steps.push(step.clone());
         loops[*variant as usize].is_irregular.push(*is_irregular);

@@ -1,0 +1,86 @@
+"""The steps of programs in which several threads launch at the same time."""
+
+import pytest
+
+SERVER = """
+        import threading
+        class Block(nn.Module):
+            def forward(self):
+                for kernel in ["convert", "convolve", "convert_back"]:
+                    gpu.launch(kernel, 20_000)
+                    time.sleep(0.0001)
+        model = nn.Sequential(*[Block() for _ in range(8)])
+        def serve(requests):
+            for _ in range(requests):
+                model()
+                gpu.launch("top_k", 10_000)
+                torch.item()
+        def run(threads, requests):
+            threads = [threading.Thread(target=serve, args=[requests]) for _ in range(threads)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+"""
+
+
+@pytest.mark.parametrize("workers", ["run(4, 15)", "[run(4, 1) for _ in range(15)]"], ids=["pool", "thread-each"])
+def test_threads_that_serve_at_once_have_one_step_for_each_request(kerntap, write_program, mode, workers):
+    trace = kerntap.record(write_program(f"{SERVER}        {workers}"))
+    assert trace.step_kinds == {"inference": 60}
+    assert trace.view("summary")["step_kinds"][0]["concurrent"]
+    assert "Several threads run these steps at once" in trace.stderr
+    counts = [row["kernels"] for row in trace.rows("steps")]
+    assert sum(counts) == trace.totals["kernels"] == 60 * 25
+    assert max(counts) < 2 * 25
+
+
+def test_threads_that_take_turns_have_their_requests_as_steps(kerntap, write_program):
+    trace = kerntap.record(write_program(f"{SERVER}        [run(1, 1) for _ in range(12)]"))
+    assert not trace.view("summary")["step_kinds"][0]["concurrent"]
+    assert [row["kernels"] for row in trace.rows("steps")] == [25] * 12
+
+
+def test_another_threads_model_does_not_split_into_false_kinds(kerntap, write_program):
+    trace = kerntap.record(
+        write_program("""
+        import threading
+        class Block(nn.Linear):
+            def forward(self):
+                super().forward()
+                time.sleep(0.0002)
+        def run(name, blocks, ns, count):
+            model = type(name, (nn.Sequential,), {})(*[Block(f"{name}_{index}", ns) for index in range(blocks)])
+            for _ in range(count):
+                model()
+                torch.item()
+                time.sleep(0.002)
+        helper = threading.Thread(target=run, args=["Classifier", 7, 10_000, 55])
+        helper.start()
+        run("Detector", 12, 150_000, 40)
+        helper.join()
+    """)
+    )
+    assert list(trace.step_kinds.values()) in ([40], [40, 55])
+
+
+def test_a_learner_keeps_its_steps_beside_an_actors_thread(kerntap, write_program, mode):
+    trace = kerntap.record(
+        write_program("""
+        import threading
+        def pause(): time.sleep(0.0003)
+        policy = nn.Sequential(*[nn.Linear(f"act_{index}", 20_000) for index in range(5)])
+        model = nn.Sequential(*[nn.Linear(f"learn_{index}", 20_000) for index in range(5)])
+        class Slow(list):
+            def __iter__(self):
+                return (pause() or kernel for kernel in super().__iter__())
+        optimizer = torch.optim.Adam(Slow(["lerp", "multiply", "root", "divide", "add"]))
+        def act():
+            for _ in range(300):
+                policy(), torch.item(), pause()
+        actor = threading.Thread(target=act)
+        actor.start()
+        for _ in range(30):
+            model(), optimizer.step(), pause()
+        actor.join()
+    """)
+    )
+    assert list(trace.step_kinds.values()) == [30]
