@@ -251,8 +251,11 @@ def test_the_help_starts_with_what_diff_does(kerntap):
 
 
 def test_a_long_sampled_recording_counts_what_it_does_not_list(kerntap, diff):
+    # The fake launches far faster than a driver does, and without a pause it would outrun the writer on a busy machine.
     program = """
+        import time
         for step in range({}):
+            time.sleep(0.001)
             gpu.copy(gpu.HOST_TO_DEVICE, 10)
             gpu.launch("first", 10)
             gpu.launch("rest", 10, count=999)
