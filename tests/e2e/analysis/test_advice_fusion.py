@@ -63,6 +63,15 @@ def test_chains_of_pointwise_kernels(kept_promise):
     assert "torch.compile" in kept_promise("unfused-pointwise", pointwise_chain)["action"]
 
 
+def test_a_chain_ends_where_the_host_reads_a_result(simulate):
+    def body(run, _step):
+        for op in ["Add", "Mul", "Relu"]:
+            run.launch(ELEMENTWISE.format(op), 2000)
+            run.item()
+
+    assert "unfused-pointwise" not in simulate(body)
+
+
 def test_compiling_is_not_promised_on_an_old_gpu(simulate):
     assert simulate(lambda run, _: pointwise_chain(run), "T4")["unfused-pointwise"]["confidence"] == "low"
 

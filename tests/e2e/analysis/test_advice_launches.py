@@ -9,6 +9,15 @@ def test_launch_bound(kept_promise):
     assert "torch.cuda.graph" in row["action"]
 
 
+def test_a_launch_that_is_slow_to_return_keeps_the_gpu_waiting_for_the_host(simulate):
+    def body(run, _step):
+        with run.module("Net"):
+            for number in range(60):
+                run.launch(f"small_{number}", 12, call_us=16)
+
+    assert simulate(body)["launch-bound"]["saving_ns"] > 0.15 * simulate.step_ns
+
+
 def test_a_recurrent_layer_is_captured_and_not_compiled(simulate):
     assert "torch.compile" not in simulate(lambda run, _: small_kernels(run, layer="LSTM"))["launch-bound"]["action"]
 

@@ -72,6 +72,17 @@ def test_pageable_uploads(kept_promise):
     assert "non_blocking=True" in kept_promise("pageable-copy", body)["action"]
 
 
+def test_pinning_a_batch_is_not_credited_with_the_waits_of_small_uploads(simulate):
+    def body(run, _step):
+        run.upload(1 << 20, 50)
+        for _ in range(10):
+            run.launch(FP16, 400)
+            run.upload()
+            run.think(300)
+
+    assert simulate(body).keys() & {"pageable-copy", "sync-in-step"} == {"sync-in-step"}
+
+
 def test_pinning_is_not_promised_for_a_batch_that_is_made_anew(simulate):
     def body(run, _step):
         run.think(4000)

@@ -65,16 +65,18 @@ class SimulatedRun:
         self.host = end
         return correlation
 
-    def queue(self, us):
-        start = max(self.gpu + 1, self.host + LATENCY_US)
+    def queue(self, us, delay_us=0):
+        start = max(self.gpu + 1, self.host + delay_us + LATENCY_US)
         self.gpu = start + us
         return round(start, 3)
 
-    def launch(self, name, us, blocks=1, arguments=None):
+    def launch(self, name, us, blocks=1, arguments=None, call_us=CALL_US):
+        """The kernel is queued near the end of the call."""
         self.think(CALL_US)
-        start = self.queue(us)
+        start = self.queue(us, call_us - CALL_US)
         shape = {"grid": [blocks, 1, 1], "block": [128, 1, 1], "device": 0, "stream": 7, **(arguments or {})}
-        self.events.append(event("kernel", name, start, us, 7, 0, correlation=self.call("cudaLaunchKernel"), **shape))
+        correlation = self.call("cudaLaunchKernel", call_us)
+        self.events.append(event("kernel", name, start, us, 7, 0, correlation=correlation, **shape))
 
     def copy(self, kind, size, us):
         """A copy from or to pageable memory returns when it is done."""

@@ -151,6 +151,11 @@ impl<'s, 'a> Facts<'s, 'a> {
             && (self.has_loop || saving_ns > MAX_START_UP_NS)
     }
 
+    /// Whether several threads run the steps at the same time.
+    pub fn has_concurrent_steps(&self) -> bool {
+        self.part.main_kind().is_some_and(|kind| self.part.steps.kinds[kind].is_concurrent)
+    }
+
     pub fn percent(&self, ns: f64) -> f64 {
         100.0 * ns / self.wall_ns
     }
@@ -158,7 +163,8 @@ impl<'s, 'a> Facts<'s, 'a> {
     /// Such as "12% of the step", for a time that [`Facts::cost`] gave.
     pub fn share(&self, ns: f64) -> String {
         let percent = 100.0 * ns * self.steps / self.whole_ns.max(1.0);
-        format!("{:.0}% of the {}", percent.min(100.0), if self.has_loop { "step" } else { "run" })
+        let amount = if percent < 0.5 { "under 1%".to_owned() } else { format!("{:.0}%", percent.min(100.0)) };
+        format!("{amount} of the {}", if self.has_loop { "step" } else { "run" })
     }
 
     /// Adds up lines and times from all of the timeline.

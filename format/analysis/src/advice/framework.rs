@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::timeline::Timeline;
-use crate::python_file::has;
+use crate::python_file::{Author, has};
 use crate::{Process, Profile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,8 +72,10 @@ impl Framework {
         let (mut by_stack, mut votes) = (HashMap::default(), HashMap::<Self, usize>::default());
         for ((stack, kernel), count) in launches {
             let package = *by_stack.entry(stack).or_insert_with(|| {
-                let mut files = profile.frames(stack?).map(|line| profile.name(profile.line(line).file));
-                files.find_map(|file| find(PACKAGES, |part| has(file, part)))
+                let files = profile.frames(stack?).map(|line| profile.name(profile.line(line).file));
+                // The user's own folder may have a framework's name.
+                let mut installed = files.filter(|file| Author::of(file) != Author::User);
+                installed.find_map(|file| find(PACKAGES, |part| has(file, part)))
             });
             let name = &profile.kernel(kernel).name.full;
             // XLA's names are everyday words, so they count only in a Python program and where they are not C++ names.

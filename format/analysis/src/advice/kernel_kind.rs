@@ -25,15 +25,14 @@ pub enum KernelKind {
 /// The first match wins.
 const NAME_PARTS: &[(KernelKind, &[&str])] = &[
     (KernelKind::Other, &["multi_tensor_apply", "scatter_gather", "index_elementwise", "distribution_"]),
-    (KernelKind::Selection, &["NonZero", "nonzero", "DeviceSelect", "DeviceCompact"]),
+    (KernelKind::Selection, &["NonZero", "nonzero", "DeviceSelect", "DeviceCompact", "cupy_getitem_mask"]),
     (KernelKind::Norm, &["LogSoftMax"]),
     (KernelKind::Softmax, &["SoftMax", "softmax"]),
     (KernelKind::GroupNorm, &["GroupNorm", "group_norm", "ComputeInternalGradients", "instance_norm"]),
     (KernelKind::NchwBatchNorm, &["bn_fw_tr_1C11", "bn_bw_1C11"]),
     (KernelKind::Norm, &["batch_norm", "batchnorm", "bn_fw", "layer_norm", "LayerNorm", "rms_norm", "RowwiseMoments"]),
-    (KernelKind::Norm, &["native::reduce_kernel", "cupy_sum", "cupy_mean", "cupy_max", "cupy_min"]),
-    (KernelKind::Other, &["cupy_take", "cupy_scatter", "cupy_concatenate", "cupyx_"]),
-    (KernelKind::Pointwise, &["elementwise_kernel", "fused_dropout", "cupy_"]),
+    (KernelKind::Norm, &["native::reduce_kernel", "cupy_sum", "cupy_max", "cupy_min"]),
+    (KernelKind::Pointwise, &["elementwise_kernel", "fused_dropout"]),
 ];
 
 impl KernelKind {
@@ -53,7 +52,9 @@ impl KernelKind {
             return Self::Compiled;
         }
         let matching = NAME_PARTS.iter().find(|(_, parts)| parts.iter().any(|part| name.contains(part)));
-        matching.map_or(Self::Other, |(kind, _)| *kind)
+        // CuPy names a ufunc's kernel after its types. Its scans, gathers and other reductions cannot be fused.
+        let is_ufunc = name.starts_with("cupy_") && name.contains("__");
+        matching.map_or(if is_ufunc { Self::Pointwise } else { Self::Other }, |(kind, _)| *kind)
     }
 
     /// Whether it is bound by memory, and a compiler can merge it with its neighbours.
@@ -77,6 +78,8 @@ mod tests {
             (GroupNorm, "void at::native::elementwise_kernel<128, 4, GroupNormKernelImplInternal<float>>(int)"),
             (Other, "void at::native::_scatter_gather_elementwise_kernel<128, 8>(int)"),
             (Pointwise, "cupy_multiply__float32_float32_float32"),
+            (Other, "cupy_scan_naive"),
+            (Other, "cupy_mean"),
         ] {
             assert_eq!(KernelKind::of_name(name), kind, "{name}");
         }

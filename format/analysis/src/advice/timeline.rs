@@ -11,6 +11,7 @@ use super::stretches::Stretch;
 use crate::kernel::{KernelClass, Role};
 use crate::profile::Caller;
 use crate::profile::timeline::{Call, GpuEvent};
+use crate::python_file::has;
 use crate::selection::Part;
 use crate::{CopyDirection, GpuOpKind, LaunchDesc, LayerId, Process, Profile, Span};
 
@@ -158,7 +159,9 @@ fn gather_ops<'a>(
             let class = id.map(|id| profile.kernel(id).class);
             let kind = id.map(|id| *kinds.entry(id).or_insert_with(|| KernelKind::of(profile.kernel(id))));
             let (kind, [busy_ns, alone_ns, gap_ns, latency_ns]) = (kind.unwrap_or(KernelKind::Other), [0.0; 4]);
-            let error = process.error_bars.get(op.work as usize).map_or(0.0, |error| error.width());
+            // The host waits out a pageable copy, and that wait is measured, however it splits into staging and transfer.
+            let error_bar = process.error_bars.get(op.work as usize).filter(|_| !work.job.is_pageable());
+            let error = error_bar.map_or(0.0, |error| error.width());
             ops.push(GpuOp { work, class, kind, span, busy_ns, alone_ns, gap_ns, latency_ns, error, call });
         }
     }
@@ -211,6 +214,10 @@ impl<'a> Builder<'a, '_> {
                 if !has_ops && (caller.class.is_none() || is_overtaken) {
                     continue;
                 }
+                // While this thread is held up, the modelled host goes on with the other thread's calls.
+                let goes_on =
+                    next.filter(|next| is_overtaken && self.launching_threads.contains(&process.caller(next).thread));
+                let end = goes_on.map_or(end, |next| next.start.max(call.start));
                 let silence = Span { start: host.min(call.start), end: call.start };
                 let before = self.add_silence(silence, previous, call);
                 let pending = self.done_by.len() - self.done_by.partition_point(|done| *done <= call.start);
@@ -219,7 +226,13 @@ impl<'a> Builder<'a, '_> {
                     self.timeline.ops.push(op);
                 }
                 let span = Span { start: call.start.max(host).min(end), end };
-                self.add_call(caller, span, before, from..self.timeline.ops.len(), pending);
+                let ops = from..self.timeline.ops.len();
+                if goes_on.is_some() {
+                    let (own_ns, kind) = (span.duration() as f64, CallKind::Plain);
+                    self.timeline.calls.push(HostCall { caller, before, own_ns, awaits: None, kind, ops });
+                } else {
+                    self.add_call(caller, span, before, ops, pending);
+                }
                 (host, previous) = (host.max(end), Some(caller));
             }
             let (calls, ops) = (first_call..self.timeline.calls.len(), first_op..self.timeline.ops.len());
@@ -254,8 +267,10 @@ impl<'a> Builder<'a, '_> {
             op.alone_ns = op.busy_ns;
             let (idle, since_launch) = (span.start.saturating_sub(busy_until), span.start.saturating_sub(call.start));
             let is_first_of_call = previous_call.replace(op.call) != Some(op.call);
-            let waited_for_host =
-                is_first_of_call && call.start + LAUNCH_LATENCY_NS > busy_until && self.process.was_made(call);
+            // A launch takes longer than the usual latency when it waits for the driver's lock.
+            let is_launch = self.process.caller(call).class == Some(ApiClass::Launch);
+            let submitted = (call.start + LAUNCH_LATENCY_NS).max(if is_launch { self.end_of(call) } else { 0 });
+            let waited_for_host = is_first_of_call && submitted > busy_until && self.process.was_made(call);
             op.gap_ns = if waited_for_host { idle.min(QUEUED_GAP_NS) } else { idle } as f64;
             op.latency_ns = if waited_for_host { since_launch } else { since_launch.min(LAUNCH_LATENCY_NS) } as f64;
             if span.end > busy_until {
@@ -276,7 +291,7 @@ impl<'a> Builder<'a, '_> {
         }
         let innermost = silence.stack.map(|stack| self.profile.line(self.profile.stack(stack).line));
         let is_in_jax = innermost.is_some_and(|line| {
-            self.profile.name(line.file).contains("/jax/") && JAX_WAITS.contains(&self.profile.name(line.function))
+            has(self.profile.name(line.file), "/jax/") && JAX_WAITS.contains(&self.profile.name(line.function))
         });
         // A host that is silent for long, and is still far ahead afterwards, was held back by a limit on queued work.
         let is_held_back = self.all_done() > span.end + span.duration() && self.is_queue_limited(previous);

@@ -117,10 +117,16 @@ fn fold(profile: &Profile, times: BTreeMap<HostSite, u64>) -> Vec<Folded> {
         let sum = sites.entry(HostSite { layer: groups[group].ids[0], ..site }).or_default();
         *sum = sum.saturating_add(time);
     }
+    // The children of a Sequential have the same folded path, and this table has no column for their classes.
+    let name = |group: usize| {
+        let (own, class) = (&groups[group].name, &profile.layer(groups[group].ids[0]).class);
+        let has_namesake = groups.iter().filter(|other| other.name == *own).count() > 1;
+        class.as_ref().filter(|_| has_namesake).map_or_else(|| own.clone(), |class| format!("{own} ({class})"))
+    };
     let folded = rows.into_iter().filter_map(|((group, ..), sites)| {
         let time_ns = sites.values().copied().fold(0, u64::saturating_add);
         let (largest, _) = sites.into_iter().max_by_key(|(_, time)| *time)?;
-        Some(Folded { name: groups[group].name.clone(), largest, time_ns })
+        Some(Folded { name: name(group), largest, time_ns })
     });
     let mut folded: Vec<_> = folded.collect();
     folded.sort_by_key(|row| Reverse(row.time_ns));

@@ -95,6 +95,11 @@ fn obstacle(facts: &Facts) -> Option<String> {
     let merge = facts.or_larger_batch("Combine small operations into batched ones");
     if facts.driver == Some(Driver::LlmServer) || facts.framework == Framework::Jax {
         None
+    } else if facts.part.process.has_python && facts.has_concurrent_steps() {
+        Some(
+            "Batch the threads' inputs into one call. Python's threads share the GIL, so more of them do not help"
+                .into(),
+        )
     } else if facts.framework == Framework::PyTorch && !facts.memory_room.for_graph {
         Some(format!("{merge}. The GPU has too little free memory for a CUDA graph of the step"))
     } else if is_decoding {

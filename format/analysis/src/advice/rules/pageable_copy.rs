@@ -32,11 +32,17 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         Some((8, _)) => (24.0, 12.0),
         _ => (12.0, 6.0),
     };
+    // The host waits in the copy itself, and in the synchronization that follows it.
+    let waits_for_large_upload = |index: usize| {
+        let calls = &facts.timeline.calls;
+        let copy = if calls[index].ops.is_empty() { index.saturating_sub(1) } else { index };
+        facts.timeline.ops_of(&calls[copy]).iter().any(is_upload)
+    };
     let saving = facts.saving(|replay, outlook| {
         let pinned_ns = |op: &GpuOp| op.work.job.bytes().unwrap_or(0) as f64 / outlook.pick(rates.0, rates.1);
         replay.shorten_ops(|_, op| direction(op).map_or(0.0, |_| (1.0 - pinned_ns(op) / op.duration_ns()).max(0.0)));
         replay.edit_calls(|index, call, times| {
-            if facts.wait_causes[index] == Some(WaitCause::Upload) && uploads.ns > 0.0 {
+            if facts.wait_causes[index] == Some(WaitCause::Upload) && waits_for_large_upload(index) {
                 times.waits = outlook.pick(false, true);
             }
             if pins_each_step {

@@ -140,6 +140,10 @@ fn remedy(facts: &Facts, cause: WaitCause) -> Option<(&'static str, &'static str
             "a synchronization",
             "Synchronize only where the host needs a result, and queue the next step's work before that",
         ),
+        (F::CuPy, W::ResultSize) => (
+            "a boolean mask, whose result size depends on the data",
+            "Use operations with a fixed output size, such as cupy.where, cupy.bincount or cupy.add.at",
+        ),
         (F::CuPy, _) => (
             "float(), .get() or a condition on an array's value",
             "Keep the value on the GPU, and read it only every few steps",

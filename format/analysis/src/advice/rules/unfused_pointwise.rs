@@ -1,8 +1,8 @@
 //! Chains of pointwise and norm kernels write tensors to memory only to read them back.
 
 use super::unfused_attention::score_ops;
-use super::{Driver, Facts, Framework, KernelKind, Proposal};
-use crate::LayerId;
+use super::{Driver, Facts, Framework, GpuOp, KernelKind, Proposal};
+use crate::{CopyDirection, GpuOpKind, LayerId};
 
 /// Every eager model has some such kernels. Compiling is worth its own cost only if it saves a good part of the step.
 const MIN_PERCENT: f64 = 12.0;
@@ -14,7 +14,11 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     let is_fusable = |index: usize| {
         ops[index].kind.is_fusable() && ops[index].work.layer != LayerId::OPTIMIZER && !in_attention[index]
     };
-    let indices: Vec<usize> = (0..ops.len()).filter(|index| ops[*index].work.kernel().is_some()).collect();
+    // A chain also ends where the host reads a result.
+    let is_link = |op: &GpuOp| {
+        matches!(op.work.job, GpuOpKind::Kernel { .. } | GpuOpKind::Copy { direction: CopyDirection::DeviceToHost, .. })
+    };
+    let indices: Vec<usize> = (0..ops.len()).filter(|index| is_link(&ops[*index])).collect();
     // A fused chain still takes as long as its longest kernel, so only the others can go.
     let (mut is_chained, mut is_absorbed) = (vec![false; ops.len()], vec![false; ops.len()]);
     for chain in indices.chunk_by(|a, b| is_fusable(*a) && is_fusable(*b)).filter(|chain| chain.len() > 1) {
