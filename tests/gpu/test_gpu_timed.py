@@ -1,6 +1,6 @@
 """Shares of time, gaps, advice and tensor-core verdicts, held against measurements that need the GPU to themselves.
 
-The programs that the selected tests need all start at once, and then take turns (programs/gpu_turns.py).
+The programs that the selected tests need start in large groups, and then take turns (programs/gpu_turns.py).
 """
 
 import contextlib
@@ -61,6 +61,8 @@ SAMPLED = {
     "mobilenet": ("torch_models.py", "mobilenet", "long"),
     "vit": ("torch_models.py", "vit", "long"),
 }
+# A program that waits for its turn holds up to 2 GB of GPU memory.
+MAX_AT_ONCE = 32
 FRAMEWORKS = ["torchvision", "transformers"]
 
 JOBS = {
@@ -114,16 +116,17 @@ def unavailable(request, recordings):
     elif not recordings.reuse:
         for folder in turns.name, recordings.folder:
             os.chmod(folder, 0o1777)
-    for name, (command, options) in JOBS.items():
-        if name in wanted and name not in reasons:
-            environment = {"GPU_TURNS": turns.name}
+    names = [name for name in JOBS if name in wanted and name not in reasons]
+    for first in range(0, len(names), MAX_AT_ONCE):
+        for name in names[first : first + MAX_AT_ONCE]:
+            command, options = JOBS[name]
             try:
-                recordings.start(name, *command, environment=environment, **options)
+                recordings.start(name, *command, environment={"GPU_TURNS": turns.name}, **options)
             except pytest.skip.Exception as skip:
                 reasons[name] = str(skip)
-    # Their output is in the kept files, and would bury that of the first test.
-    with contextlib.redirect_stdout(None):
-        recordings.wait()
+        # Their output is in the kept files, and would bury that of the first test.
+        with contextlib.redirect_stdout(None):
+            recordings.wait()
     turns.cleanup()
     return reasons
 

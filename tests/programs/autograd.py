@@ -27,6 +27,10 @@ class Layer(nn.Module):
         return Op.apply(x * self.weight, self.name, self.ns)  # layer
 
 
+def run_layer(layer, x):
+    return Op.apply(x * layer.weight, layer.name, layer.ns)  # helper
+
+
 class Reshaping(nn.Module):
     def forward(self, x):
         x = Op.apply(x, "before view", 1000)  # before view
@@ -42,12 +46,14 @@ class Net(nn.Module):
         self.reshaping = Reshaping()
         self.recomputed = Layer("recomputed", 1000)
         self.reentrant = Layer("reentrant", 1000)
+        self.helped = Layer("helped", 1000)
         self.head = nn.Sequential(nn.Tanh(), Layer("head", 1000))
 
     def forward(self, x):
         x = self.reshaping(self.large(self.small(x)))
         x = checkpoint(self.recomputed, x, use_reentrant=False)
         x = checkpoint(self.reentrant, x, use_reentrant=True)
+        x = checkpoint(run_layer, self.helped, x, use_reentrant=True)
         return self.head(x / 100)
 
 

@@ -153,12 +153,29 @@ def distill(student, teacher, loss):
     nested(student)
 
 
+class Engine:
+    @staticmethod
+    def run(model):
+        gpu.launch("static method of another class")
+
+
+def run_block(block):
+    gpu.launch("helper of a running model")
+
+
+class Wrapper(Chain):
+    def forward(self):
+        self.online()
+        run_block(self.helped)
+
+
 class Terse(Chain):
     def act(s):  # noqa: N805
         gpu.launch("method without self")
 
 
 student, teacher = model("Student", body=nn.Linear("student")), model("Teacher", body=nn.Linear("teacher"))
+wrapper = Wrapper(online=model("Online", fc=nn.Linear("passed beside its wrapper")), helped=Chain())
 terse, distillation_loss = Terse(), nn.MSELoss("loss beside a model")
 net, talker, criterion = Net(), Talker(), nn.MSELoss("loss module")
 twins = [Twin(fc=nn.Linear("first twin")), Twin(fc=nn.Linear("second twin"))]
@@ -177,6 +194,8 @@ for _ in range(3):
     talker.generate()
     distill(student, teacher, distillation_loss)
     terse.act()
+    Engine.run(student)
+    (lambda online: wrapper())(wrapper.online)
     nn.functional.cross_entropy("cross entropy")
     perceptual_loss()
     torch.optim.Adam(["adam"]).step(lambda: gpu.launch("closure"))

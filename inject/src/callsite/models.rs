@@ -30,8 +30,8 @@ pub struct Caller {
     pub class: usize,
     /// The index of the innermost frame that has it.
     pub frame: u32,
-    /// Whether one of those frames is a method. A function such as `train(model, loader)` launches nothing on the
-    /// model's behalf, and only shows which model the modules that it calls may belong to.
+    /// Whether the launch is that module's work, as it is in one of its methods. A function such as
+    /// `train(model, loader)` only shows which model the modules that it calls may belong to.
     pub is_running: bool,
 }
 
@@ -97,8 +97,8 @@ pub struct Lines {
 }
 
 impl Models {
-    /// Names the innermost running module that is in the model's tree. `chain` has the innermost first. The model is the
-    /// outermost module, unless that was only passed to a function which then called an unrelated module.
+    /// Names the innermost of the modules that is in the model's tree. `chain` has the innermost first. The model is the
+    /// outermost running module, or a module around it that was passed to a function and contains it.
     pub fn name(
         &mut self,
         reader: Reader,
@@ -107,16 +107,17 @@ impl Models {
         generations: &Generations,
         define: DefineLayer,
     ) -> Option<Named> {
-        let outermost_running = chain.iter().rposition(|caller| caller.is_running)?;
-        let mut models = (outermost_running..chain.len()).rev();
-        models.find_map(|model| self.name_within(reader, &chain[..=model], lines, generations, define))
+        let running = chain.iter().rposition(|caller| caller.is_running)?;
+        let mut name = |chain: &[Caller], owners| self.name_within(reader, (chain, owners), lines, generations, define);
+        let model = (running + 1..chain.len()).rfind(|model| name(&chain[running..=*model], 1).is_some());
+        name(&chain[..=model.unwrap_or(running)], running + 1)
     }
 
-    /// Takes the last of the chain as the model.
+    /// Takes the last of the chain as the model. Only the first `owners` of the chain can own the launch.
     fn name_within(
         &mut self,
         reader: Reader,
-        chain: &[Caller],
+        (chain, owners): (&[Caller], usize),
         lines: &Lines,
         generations: &Generations,
         define: DefineLayer,
@@ -134,8 +135,8 @@ impl Models {
         let mut found = None;
         for (depth, caller) in chain.iter().enumerate() {
             // While a large tree is still being searched, its nearest known module stands in for the running one.
-            if !caller.is_running && is_final {
-                continue;
+            if depth >= owners && is_final {
+                break;
             }
             let mut layer = model.tree.layer(reader, caller.module, define);
             if layer.is_none() {

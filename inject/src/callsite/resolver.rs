@@ -27,15 +27,26 @@ struct Function {
     file: TextId,
     name: TextId,
     self_slot: Option<SelfSlot>,
-    is_method: bool,
     sets_up: bool,
     is_in_optimizer: bool,
     starts_backward: bool,
+    /// It wraps a function that `torch.compile` has compiled.
+    is_compile_wrapper: bool,
     /// It is an installed package's, and is never freed.
     is_lasting: bool,
     /// Its first argument has been a module, and is part of the call site from then on.
     takes_modules: bool,
     role: Role,
+}
+
+/// What a function's first argument is to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Argument {
+    NoModule,
+    /// A module that is passed to a plain function.
+    Module,
+    /// The module whose method it is.
+    OwnModule,
 }
 
 #[derive(Default)]
@@ -45,7 +56,7 @@ pub struct Resolver {
     /// By function and position.
     lines: HashMap<(u64, usize), u32>,
     /// By function and the class of its first argument, as the address of a freed class may become another's.
-    module_classes: HashMap<(u64, usize), bool>,
+    arguments: HashMap<(u64, usize), Argument>,
     models: Models,
     compiled: CompiledCode,
     /// The sites that have allocated but have made no call yet.
@@ -89,12 +100,9 @@ impl Resolver {
             let object = function.self_slot.and_then(|slot| python.first_argument(memory, frame, slot));
             let caller = object.and_then(|module| {
                 let class = python.class_of(memory, module)?;
-                self.is_module(reader, identity, class).then_some(Caller {
-                    module,
-                    class,
-                    frame: described.len() as u32,
-                    is_running: function.is_method,
-                })
+                let argument = self.argument(reader, frame, identity, class)?;
+                let (frame, is_running) = (described.len() as u32, argument == Argument::OwnModule);
+                (argument != Argument::NoModule).then_some(Caller { module, class, frame, is_running })
             });
             let mut is_read = function.takes_modules;
             if let Some(caller) = caller {
@@ -122,13 +130,8 @@ impl Resolver {
         }
 
         let runs_graph = described.iter().any(|(.., function)| function.role == Role::RunsGraph);
-        // torch.compile inlines the model that a compiled function is given, so none of the model's methods has a frame.
-        if runs_graph
-            && !chain.iter().any(|caller| caller.is_running)
-            && let Some(innermost) = chain.first_mut()
-        {
-            innermost.is_running = true;
-        }
+        let frames_in_model = frames_in_model(&described, forward_thread.is_some(), runs_graph);
+        chain.iter_mut().for_each(|caller| caller.is_running |= (caller.frame as usize) < frames_in_model);
         let define = |parent: Option<(LayerId, &[u8])>, class: &[u8]| define_layer(sink, request.layers, parent, class);
         let named = if sets_up { None } else { self.models.name(reader, &chain, &lines, request.generations, &define) };
         let stamp = named.as_ref().map_or(Some(Stamp::default()), |named| named.stamp);
@@ -197,11 +200,11 @@ impl Resolver {
             file: sink.intern(&file)?,
             name: sink.intern(&name)?,
             self_slot: request.python.self_slot(request.memory, frame),
-            is_method: request.python.is_method(request.memory, frame),
             sets_up: SETTING_UP.contains(&&name[..]),
             // That file keeps an averaged copy of a model, which is no optimizer's state.
             is_in_optimizer: has(b"/torch/optim/") && !has(b"swa_utils"),
             starts_backward: has(b"/torch/autograd/") && name.ends_with(b"backward"),
+            is_compile_wrapper: has(b"/torch/_dynamo/eval_frame.py"),
             is_lasting: has(b"-packages/") && name != b"<module>",
             takes_modules: false,
             role: Role::of(&file, &name),
@@ -210,9 +213,26 @@ impl Resolver {
         remembered(&mut self.functions, key, || Some(function)).map(|function| (key, function))
     }
 
-    fn is_module(&mut self, reader: Reader, function: u64, class: usize) -> bool {
-        let read = || Some(reader.python.is_module_class(reader.memory, class));
-        remembered(&mut self.module_classes, (function, class), read) == Some(true)
+    fn argument(&mut self, reader: Reader, frame: &Frame, function: u64, class: usize) -> Option<Argument> {
+        let Reader { python, memory } = reader;
+        let read = || match () {
+            () if !python.is_module_class(memory, class) => Some(Argument::NoModule),
+            () if python.is_method_of(memory, frame, class) => Some(Argument::OwnModule),
+            () => Some(Argument::Module),
+        };
+        remembered(&mut self.arguments, (function, class), read)
+    }
+}
+
+/// How many of the innermost frames run a model's work although none of its methods is on the stack. A backward pass
+/// calls hooks and recomputes checkpointed functions, and `torch.compile` inlines the model that a function is given.
+fn frames_in_model(frames: &[(&Frame, u64, Function)], is_backward: bool, runs_graph: bool) -> usize {
+    let outermost = |is_it: fn(&Function) -> bool| frames.iter().rposition(|(.., function)| is_it(function));
+    match (is_backward, runs_graph) {
+        // Autograd's own threads have no frame that starts the pass.
+        (true, _) => outermost(|function| function.starts_backward).unwrap_or(frames.len()),
+        (_, true) => outermost(|function| function.is_compile_wrapper).unwrap_or(0),
+        _ => 0,
     }
 }
 

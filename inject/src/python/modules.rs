@@ -47,10 +47,14 @@ pub struct Children {
 }
 
 impl Python {
-    /// Whether the class has a base named `Module`.
     pub fn is_module_class(&self, memory: Copied, class: usize) -> bool {
-        let is_named_module = |base: usize| self.class_name(memory, base).is_some_and(|name| name == b"Module");
-        self.bases(memory, class).is_some_and(|bases| bases.into_iter().rev().any(is_named_module))
+        self.has_base_named(memory, class, b"Module")
+    }
+
+    /// The class itself counts too.
+    pub(super) fn has_base_named(&self, memory: impl Memory, class: usize, name: &[u8]) -> bool {
+        let is_named = |base: usize| self.class_name(memory, base).is_some_and(|own| own == name);
+        self.bases(memory, class).is_some_and(|bases| bases.into_iter().rev().any(is_named))
     }
 
     /// The class and its bases, in the order of method resolution.

@@ -245,8 +245,9 @@ impl Python {
         (0..cells).find(holds_self).map_or(0, |cell| locals + cell).try_into().ok().map(SelfSlot)
     }
 
-    /// Whether the function's first argument is named `self` or, from Python 3.11 on, it was defined in a class.
-    pub fn is_method(&self, memory: impl Memory, frame: &Frame) -> bool {
+    /// Whether the function's first argument is named `self` or, from Python 3.11 on, it was defined in this class or in
+    /// one of its bases.
+    pub fn is_method_of(&self, memory: impl Memory, frame: &Frame, class: usize) -> bool {
         let first_name = || {
             let names = memory.pointer(frame.code + self.layout.code_local_names)?;
             let has_names = memory.word(names + layout::OBJECT_LENGTH)? > 0;
@@ -254,9 +255,7 @@ impl Python {
         };
         let is_in_class = || {
             let name = self.string(memory, memory.pointer(frame.code + self.layout.code_qualified_name?)?)?;
-            // The scope of a nested function is written `outer.<locals>`.
-            let scope = name.rsplit(|byte| *byte == b'.').nth(1)?;
-            Some(!scope.starts_with(b"<"))
+            Some(self.has_base_named(memory, class, name.rsplit(|byte| *byte == b'.').nth(1)?))
         };
         first_name().is_some_and(|name| name == b"self") || is_in_class() == Some(true)
     }

@@ -355,27 +355,31 @@ def test_a_kind_is_not_named_after_one_unusual_step(record):
     assert trace.step_kinds == {"decode": 40}
 
 
-@pytest.mark.parametrize("validates_first", [False, True])
-def test_sampling_finds_every_validation_step_after_the_stacks_were_read(record, validates_first):
+def test_sampling_finds_validation_whose_first_launches_look_like_trainings(record):
     trace = record(
-        MODEL
-        + f"""
-        def validate():
-            for _ in range(6):
-                gpu.copy(gpu.HOST_TO_DEVICE, 100)
-                model()
-                [gpu.launch(kernel) for kernel in ["argmax", "equal", "sum"]]
-                torch.item()
-        if {validates_first}:
-            validate()
-        for epoch in range(12):
-            for _ in range(60):
-                gpu.copy(gpu.HOST_TO_DEVICE, 100)
-                model()
+        """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.embed = nn.Sequential(*[nn.Linear(f"embed_{index}", 100_000) for index in range(6)])
+                self.body = nn.Sequential(*[nn.Linear(f"layer_{index}", 100_000) for index in range(30)])
+            def forward(self, training):
+                self.embed()
+                if training:
+                    gpu.launch("dropout")
+                self.body()
+        model, optimizer = Net(), torch.optim.Adam(["adam"])
+        for epoch in range(8):
+            for _ in range(40):
+                model(True)
+                [gpu.launch(f"gradient_{index}", 100_000) for index in range(40)]
                 optimizer.step()
-            validate()
+            for _ in range(6):
+                model(False)
+                gpu.launch("argmax")
+                torch.item()
     """,
         "--mode",
         "sample",
     )
-    assert trace.step_kinds == {"training": 720, "validation": 72 + 6 * validates_first}
+    assert trace.step_kinds == {"training": 320, "validation": 48}

@@ -33,6 +33,12 @@ def test_threads_that_serve_at_once_have_one_step_for_each_request(kerntap, writ
     assert max(counts) < 2 * 25
 
 
+def test_threads_with_a_copy_of_the_model_each_run_one_loop(kerntap, write_program):
+    own_copy = "            model = nn.Sequential(*[Block() for _ in range(8)])\n"
+    source = SERVER.replace("def serve(requests):\n", f"def serve(requests):\n{own_copy}")
+    assert kerntap.record(write_program(f"{source}        run(3, 20)")).step_kinds == {"inference": 60}
+
+
 def test_threads_that_take_turns_have_their_requests_as_steps(kerntap, write_program):
     trace = kerntap.record(write_program(f"{SERVER}        [run(1, 1) for _ in range(12)]"))
     assert not trace.view("summary")["step_kinds"][0]["concurrent"]

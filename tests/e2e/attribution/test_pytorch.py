@@ -65,7 +65,7 @@ def test_backward_kernels_go_to_the_instance_and_line_that_caused_them(trace):
 
 
 def test_launches_say_which_way_they_ran(trace):
-    rows = [row for row in trace.rows("launches") if row["name"] not in ["recomputed", "reentrant"]]
+    rows = [row for row in trace.rows("launches") if row["name"] not in ["recomputed", "reentrant", "helped"]]
     assert {row["backward"] for row in rows} == {False, True}
     assert [row["name"] for row in rows if row["backward"] != row["name"].endswith(" backward")] == []
 
@@ -74,10 +74,11 @@ def test_an_op_that_launches_only_going_back_stays_in_its_layer(trace):
     assert by_kernel(trace, "model", "layer")["view backward"] == ("Net", "reshaping")
 
 
-@pytest.mark.parametrize("layer", ["recomputed", "reentrant"])
+@pytest.mark.parametrize("layer", ["recomputed", "reentrant", "helped"])
 def test_a_checkpointed_layer_keeps_both_runs_and_its_backward(trace, layer):
     found = by_kernel(trace, "model", "layer", "file", "line")
-    assert found[layer] == found[f"{layer} backward"] == ("Net", layer, *place(PROGRAM, "layer"))
+    line = place(PROGRAM, "helper" if layer == "helped" else "layer")
+    assert found[layer] == found[f"{layer} backward"] == ("Net", layer, *line)
     assert trace.calls[layer] == 2 * STEPS
 
 

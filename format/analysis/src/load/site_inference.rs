@@ -155,12 +155,17 @@ impl SiteInference {
         let site_of = |index: u32| self.exemplars[index as usize].call_site;
         let elsewhere = self.best_by_history(history, launch, expected, ahead);
         // Equal blocks run the same code, so a better match in another block does not show that the thread is there.
+        // A backward pass may have one line and no stack throughout, and there a far better match does show it.
         let code = |index: u32| {
             let CallSite { stack, line, .. } = self.sites[site_of(index) as usize];
             (stack, line)
         };
+        let is_in_equal_block = |nearby: &Match, other: Match| {
+            let place @ (stack, _) = code(nearby.exemplar);
+            code(other.exemplar) == place && (stack.is_some() || 2 * nearby.matches >= other.matches)
+        };
         let nearby = self.best_nearby(history, launch, expected, ahead).filter(|nearby| {
-            elsewhere.is_some_and(|other| code(other.exemplar) == code(nearby.exemplar))
+            elsewhere.is_some_and(|other| is_in_equal_block(nearby, other))
                 || nearby.matches >= MIN_NEARBY_MATCHES.max(elsewhere.map_or(0, |other| other.matches + 1))
         });
 
@@ -381,6 +386,22 @@ mod tests {
         let launches = Vec::from_iter(shuffled.repeat(3).into_iter().map(|(kernel, _)| plain(kernel)));
         let inferred = infer_all(&mut inference, &launches);
         assert!(inferred.iter().zip(shuffled.repeat(2)).all(|(found, (_, site))| found.call_site == site));
+    }
+
+    /// The backward pass of a library's network has one line and no stack, and a live view starts anywhere in it.
+    #[test]
+    fn a_thread_that_resumes_elsewhere_in_similar_blocks_finds_its_place() {
+        let layer = |block: u32, unit: u32| [1, 2, 3, 10 + block / 4 * 3 + unit, 3, 40 + block / 4, 4];
+        let kernels = (0..16).flat_map(|block| (0..3).flat_map(move |unit| layer(block, unit)).chain([5]));
+        let site = |index| CallSite { owner: Owner::Module(kerntap_trace::LayerId(index)), ..at(7) };
+        let step = Vec::from_iter([7, 8, 9].into_iter().chain(kernels).zip((0..).map(site)));
+        for skipped in 0..step.len() {
+            let mut inference = having_learnt(step.repeat(3).into_iter());
+            let rest = &step.repeat(4)[skipped..];
+            let inferred = infer_all(&mut inference, &Vec::from_iter(rest.iter().map(|(kernel, _)| plain(*kernel))));
+            let mut later = inferred.iter().zip(rest).skip(2 * step.len() - skipped).take(step.len());
+            assert!(later.all(|(found, (_, site))| found.call_site == *site), "after skipping {skipped}");
+        }
     }
 
     #[test]

@@ -28,6 +28,8 @@ pub struct Found {
     has_graph: bool,
     pub trains: bool,
     pub is_concurrent: bool,
+    /// An earlier loop's steps have its anchor too.
+    pub shares_code: bool,
 }
 
 impl Found {
@@ -42,6 +44,7 @@ impl Found {
             has_graph: has(|token| token.is_graph),
             trains: has(|token| token.backward || token.starts_optimizer),
             is_concurrent: false,
+            shares_code: false,
         }
     }
 
@@ -123,11 +126,11 @@ pub fn without_preparation(process: &Process, mut found: Vec<Found>) -> Vec<Foun
         let tunes = || is_anonymous && one.keeps_loading_code(process) && !later.keeps_loading_code(process);
         one.calls().end <= later.calls().start && (warms_up() || tunes())
     };
-    // A sampled recording infers stacks, and so can take the start of one loop's first iteration for another's code.
+    // A sampled recording infers stacks, and so can take the start of one loop's iterations for another loop's code.
     let is_fragment = |a: usize, b: usize| {
         let (one, whole) = (&found[a], &found[b]);
         4 * one.usual_launches() <= whole.usual_launches()
-            && kernels[a].is_subset(&kernels[b])
+            && one.shares_code
             && one.steps.iter().all(|step| whole.step_next_to(step).is_some())
     };
     let wholes = Vec::from_iter((0..found.len()).map(|a| (0..found.len()).find(|b| a != *b && is_fragment(a, *b))));

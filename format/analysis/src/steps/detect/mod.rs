@@ -59,7 +59,8 @@ pub fn detect(profile: &Profile, process: &Process) -> Vec<Loop> {
             Some((Found::new(&sequence, &one, steps_of(profile, process, &chooser, &one)), one))
         };
         let concurrent = is_interleaved.then(|| concurrent_loop(process, &run, &sequence, may_anchor)).flatten();
-        let Some((one, candidate)) = concurrent.or_else(alone) else { break };
+        let Some((mut one, candidate)) = concurrent.or_else(alone) else { break };
+        one.shares_code = in_a_step[one.anchor as usize] > 0;
         let is_own = |id: &u32| !sequence.token(*id).is_on_other_thread_than(sequence.token(one.anchor));
         for (id, each) in candidate.body.into_iter().filter(|(id, _)| !one.is_concurrent && is_own(id)) {
             in_a_step[id as usize] = each.max(in_a_step[id as usize]);

@@ -62,7 +62,7 @@ impl Token {
     }
 
     pub fn is_on_other_thread_than(&self, other: &Self) -> bool {
-        self.thread != other.thread && !self.has_other_threads && !other.has_other_threads
+        self.thread != other.thread && !(self.has_other_threads && other.has_other_threads)
     }
 }
 

@@ -60,8 +60,8 @@ pub fn sequence(profile: &Profile, process: &Process, marker: &Marker) -> Sequen
     };
     let marked = process.works.iter().map(|work| marker.kernels.is_some_and(|it| matches(it, work))).collect();
     let (keys, layers) = (Interner::default(), Interner::default());
-    let short_lived = instances::short_lived(profile, process);
-    let mut builder = Builder { profile, process, readings, marked, keys, layers, short_lived, tokens: Vec::new() };
+    let interchangeable = instances::interchangeable(profile, process);
+    let mut builder = Builder { profile, process, readings, marked, keys, layers, interchangeable, tokens: Vec::new() };
     let entries = vec![NO_LAUNCH; process.calls.len()];
     let shows_waits = !process.has_only_launches();
     let mut sequence = Sequence { tokens: Vec::new(), entries, graphs: Vec::new(), shows_waits };
@@ -87,7 +87,7 @@ struct Builder<'a> {
     keys: Interner<Key>,
     /// A layer's model and its path.
     layers: Interner<(&'a str, &'a str)>,
-    short_lived: HashSet<&'a str>,
+    interchangeable: HashSet<&'a str>,
     tokens: Vec<Token>,
 }
 
@@ -161,7 +161,7 @@ impl Builder<'_> {
             _ if work.line.is_some() && self.is_module(work.launched_by) => {
                 let layer = self.profile.layer(work.launched_by);
                 let model = layer.model.as_deref().unwrap_or_default();
-                let model = if self.short_lived.contains(model) { instances::class_of(model) } else { model };
+                let model = if self.interchangeable.contains(model) { instances::class_of(model) } else { model };
                 What::Layer(self.layers.intern((model, &layer.path)))
             }
             GpuOpKind::Kernel { id, .. } => What::Kernel(id),
