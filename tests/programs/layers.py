@@ -170,7 +170,7 @@ class Wrapper(Chain):
 
 
 class Terse(Chain):
-    def act(s):  # noqa: N805
+    def act(s):
         gpu.launch("method without self")
 
 

@@ -25,6 +25,9 @@ const MIN_NEARBY_MATCHES: usize = 8;
 const MAX_LEFT_OUT: usize = 3;
 /// This many launches in a row may have other kernels, as the matmuls of one backward op do.
 const MAX_REPLACED: usize = 3;
+/// A thread gives up a place that has fitted badly this many times, unless many expected launches lay in between.
+const MAX_DOUBT: usize = 16 * DOUBT_PER_MISFIT;
+const DOUBT_PER_MISFIT: usize = 16;
 /// This many launches with the same kernels are taken to be the same code, whatever their shapes.
 const LONG_MATCH: usize = 32;
 /// After a shorter match, the launch and this many after it must have shapes that are known, or that are known to vary.
@@ -81,6 +84,8 @@ struct ThreadHistory {
     inferred: usize,
     /// Its last launch got no call site.
     is_lost: bool,
+    /// It rises whenever the thread keeps its place although another fits far better, and falls with each expected launch.
+    doubt: usize,
 }
 
 #[derive(Default)]
@@ -113,7 +118,7 @@ impl SiteInference {
         if let Some(previous) = previous {
             self.exemplars[previous as usize].next = Some(index);
         }
-        (history.on_path, history.inferred, history.is_lost) = (LONG_MATCH, 0, false);
+        (history.on_path, history.inferred, history.is_lost, history.doubt) = (LONG_MATCH, 0, false, 0);
         self.shapes.insert(shape);
         self.exemplars.push(Exemplar { thread, launch, call_site, previous, next: None, twin });
     }
@@ -137,6 +142,7 @@ impl SiteInference {
                 self.varying.insert(launch.kernel);
             }
             (history.last, history.on_path) = (Some((index, false)), history.on_path + 1);
+            history.doubt = history.doubt.saturating_sub(1);
             history.sites.push(call_site);
             return Inferred { call_site: self.sites[call_site as usize], earlier: Vec::new() };
         }
@@ -155,15 +161,13 @@ impl SiteInference {
         let site_of = |index: u32| self.exemplars[index as usize].call_site;
         let elsewhere = self.best_by_history(history, launch, expected, ahead);
         // Equal blocks run the same code, so a better match in another block does not show that the thread is there.
-        // A backward pass may have one line and no stack throughout, and there a far better match does show it.
+        // A whole backward pass may have one line and no stack, though, so a place that keeps failing is given up.
         let code = |index: u32| {
             let CallSite { stack, line, .. } = self.sites[site_of(index) as usize];
             (stack, line)
         };
-        let is_in_equal_block = |nearby: &Match, other: Match| {
-            let place @ (stack, _) = code(nearby.exemplar);
-            code(other.exemplar) == place && (stack.is_some() || 2 * nearby.matches >= other.matches)
-        };
+        let is_in_equal_block =
+            |nearby: &Match, other: Match| code(other.exemplar) == code(nearby.exemplar) && history.doubt < MAX_DOUBT;
         let nearby = self.best_nearby(history, launch, expected, ahead).filter(|nearby| {
             elsewhere.is_some_and(|other| is_in_equal_block(nearby, other))
                 || nearby.matches >= MIN_NEARBY_MATCHES.max(elsewhere.map_or(0, |other| other.matches + 1))
@@ -190,6 +194,11 @@ impl SiteInference {
             (None, None) => None,
         };
         let history = self.threads.or_default(thread);
+        history.doubt = match (nearby, elsewhere) {
+            (Some(nearby), Some(other)) if 2 * nearby.matches < other.matches => history.doubt + DOUBT_PER_MISFIT,
+            (Some(_), _) => history.doubt,
+            (None, _) => 0,
+        };
         history.last = nearby.or(elsewhere).map(|found| found.exemplar).or(expected).map(|index| (index, false));
         (history.on_path, history.is_lost) = (on_path, call_site.is_none());
         history.sites.push(call_site.unwrap_or(u32::MAX));
@@ -397,9 +406,9 @@ mod tests {
         let step = Vec::from_iter([7, 8, 9].into_iter().chain(kernels).zip((0..).map(site)));
         for skipped in 0..step.len() {
             let mut inference = having_learnt(step.repeat(3).into_iter());
-            let rest = &step.repeat(4)[skipped..];
+            let rest = &step.repeat(5)[skipped..];
             let inferred = infer_all(&mut inference, &Vec::from_iter(rest.iter().map(|(kernel, _)| plain(*kernel))));
-            let mut later = inferred.iter().zip(rest).skip(2 * step.len() - skipped).take(step.len());
+            let mut later = inferred.iter().zip(rest).skip(3 * step.len() - skipped).take(step.len());
             assert!(later.all(|(found, (_, site))| found.call_site == *site), "after skipping {skipped}");
         }
     }
