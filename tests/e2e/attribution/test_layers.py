@@ -86,7 +86,8 @@ def test_every_launch_has_its_model_and_dotted_path(kerntap, version, mode, pyto
     trace = kerntap.record([interpreter(version), "-S", PROGRAMS / "layers.py"], env={"STAND_IN_TORCH": pytorch})
     assert trace.stdout == "reused\n"
     # Before Python 3.11, only the name `self` tells a method from a function.
-    unknown = {"method without self": (None, "(other)")} if int(version.split(".")[1]) < 11 else {}
+    is_old = version in [f"3.{minor}" for minor in range(6, 11)]
+    unknown = {"method without self": (None, "(other)")} if is_old else {}
     assert layers_found(trace) == LAYERS | unknown
 
     rows = {(row["model"], row["layer"]): row for row in trace.rows("layers")}
