@@ -12,8 +12,8 @@ use crate::os::Pages;
 const MAPPED_BYTES: usize = 512 << 10;
 /// What CUPTI is told. The odd size tells our buffers from those of another client that had CUPTI before.
 pub const USABLE_BYTES: usize = MAPPED_BYTES - 72;
-/// When this many wait for the writer (20 MB), the next are used again at once.
-const MAX_QUEUED: usize = 40;
+/// When this many wait for the writer (16 MB), the next are used again at once.
+const MAX_QUEUED: usize = 32;
 /// Their records are copied, up to this much, and else counted as lost. From CUDA 13 each thread has a buffer of its own,
 /// so that one flush can bring hundreds that are nearly empty.
 const MAX_COPIED_BYTES: usize = 8 << 20;
