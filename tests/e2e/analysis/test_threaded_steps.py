@@ -39,6 +39,23 @@ def test_threads_with_a_copy_of_the_model_each_run_one_loop(kerntap, write_progr
     assert kerntap.record(write_program(f"{source}        run(3, 20)")).step_kinds == {"inference": 60}
 
 
+def test_a_graph_is_no_part_of_the_step_of_another_threads_graph(kerntap, write_program):
+    program = write_program("""
+        import threading
+        def replay(graph, stream, count):
+            for _ in range(count):
+                gpu.replay(graph, stream), gpu.sync(stream)
+        threads = []
+        for stream, ns, count in [(1, 40 * MS, 6), (2, 2 * MS, 110)]:
+            with gpu.capture(stream) as graph:
+                gpu.launch(f"kernel {stream}", ns, stream=stream)
+            threads.append(threading.Thread(target=replay, args=(graph, stream, count)))
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    """)
+    assert sorted(kerntap.record(program).step_kinds.values()) == [6, 110]
+
+
 def test_threads_that_take_turns_have_their_requests_as_steps(kerntap, write_program):
     trace = kerntap.record(write_program(f"{SERVER}        [run(1, 1) for _ in range(12)]"))
     assert not trace.view("summary")["step_kinds"][0]["concurrent"]

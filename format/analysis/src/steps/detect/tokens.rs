@@ -227,7 +227,9 @@ impl Builder<'_> {
             marked[place] |= self.marked[op.work as usize];
         }
 
-        let chained = chained_graphs(graphs.iter().map(|(_, content)| *content).filter(|content| *content != 0));
+        let replays = graphs.iter().filter(|(_, content)| *content != 0);
+        let thread = |call: u32| owning_thread(process.caller(&process.calls[call as usize]));
+        let chained = chained_graphs(replays.map(|(call, content)| (thread(*call), *content)));
         let mut described = HashSet::default();
         let mut examples = HashMap::default();
         for (&(index, content), is_marked) in graphs.iter().zip(marked) {
@@ -292,12 +294,12 @@ fn owning_thread(caller: &Caller) -> ThreadId {
     caller.forward_thread.unwrap_or(caller.thread)
 }
 
-/// The graphs that nearly always come directly after one other graph.
-fn chained_graphs(replays: impl Iterator<Item = u64>) -> HashSet<u64> {
+/// The graphs that nearly always come directly after one other graph of the same thread.
+fn chained_graphs(replays: impl Iterator<Item = (ThreadId, u64)>) -> HashSet<u64> {
     let (mut counts, mut pairs) = (HashMap::<u64, u32>::default(), HashMap::<(u64, u64), u32>::default());
-    let mut previous = None;
-    for graph in replays {
-        if let Some(previous) = previous.replace(graph) {
+    let mut last_graphs = HashMap::default();
+    for (thread, graph) in replays {
+        if let Some(previous) = last_graphs.insert(thread, graph) {
             *counts.entry(graph).or_default() += 1;
             *pairs.entry((previous, graph)).or_default() += 1;
         }
