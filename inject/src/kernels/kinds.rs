@@ -37,8 +37,8 @@ struct Kind {
 
 impl Kind {
     #[inline]
-    fn tick(&mut self) -> Option<DueTiming> {
-        self.schedule.tick().then_some(DueTiming { work: Some(self.work), may_gate: self.may_gate })
+    fn tick(&mut self, budget: &Budget) -> Option<DueTiming> {
+        self.schedule.tick(budget).then_some(DueTiming { work: Some(self.work), may_gate: self.may_gate })
     }
 }
 
@@ -62,7 +62,7 @@ pub struct Found {
 
 impl Kinds {
     #[inline]
-    pub fn find(&mut self, launch: &Launch, context: usize, generation: u64) -> Found {
+    pub fn find(&mut self, launch: &Launch, context: usize, generation: u64, budget: &Budget) -> Found {
         let &Launch { stream, target, grid: [x, y, z], block, shared, .. } = launch;
         let function = (target as usize, stream as usize, context ^ generation.rotate_left(48) as usize);
         let shape = Key::of((function, x, y, z, block[0] ^ block[1] << 11 ^ block[2] << 22, shared));
@@ -73,11 +73,11 @@ impl Kinds {
         let expected = self.kinds.get(self.last as usize).map(|(.., next)| *next);
         let expected = expected.filter(|place| self.kinds[*place as usize].0 == key);
         let Some(place) = expected.or_else(|| self.look_up(key)) else {
-            return self.find_function(key, Key::of(function));
+            return self.find_function(key, Key::of(function), budget);
         };
         self.last = place;
         let (_, kind, next) = &mut self.kinds[place as usize];
-        let (work, due, next) = (Some(kind.work), kind.tick(), *next);
+        let (work, due, next) = (Some(kind.work), kind.tick(budget), *next);
         os::prefetch(&self.kinds[next as usize]);
         Found { key, function: None, is_new_function: false, work, due }
     }
@@ -90,11 +90,11 @@ impl Kinds {
     }
 
     #[cold]
-    fn find_function(&mut self, key: Key, function: Key) -> Found {
+    fn find_function(&mut self, key: Key, function: Key, budget: &Budget) -> Found {
         let known = self.functions.get_mut(&function);
         let is_new_function = known.is_none();
         // A first launch may load its code, and wait for the GPU to do so. It may also be the only one.
-        let due = known.map_or(Some(DueTiming { work: None, may_gate: false }), Kind::tick);
+        let due = known.map_or(Some(DueTiming { work: None, may_gate: false }), |kind| kind.tick(budget));
         Found { key, function: Some(function), is_new_function, work: None, due }
     }
 

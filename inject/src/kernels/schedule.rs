@@ -2,6 +2,7 @@
 //! deserves, at random distances so that no rhythm of the program is met. While its timings agree with the earlier ones
 //! they become rarer, and one that does not agree brings them back.
 
+use std::num::NonZeroU32;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -90,23 +91,39 @@ pub struct Schedule {
     launches: u32,
     /// Launches that are to pass before the next is timed.
     wait: u32,
+    /// If the next timing is an extra one, the launches by which it is put off when the budget has none left.
+    deferral: Option<NonZeroU32>,
 }
 
 impl Schedule {
     /// Counts a launch, and says whether it is due.
     #[inline]
-    pub fn tick(&mut self) -> bool {
+    pub fn tick(&mut self, budget: &Budget) -> bool {
         self.launches = self.launches.saturating_add(1);
         let is_due = self.wait == 0;
         self.wait = self.wait.saturating_sub(1);
-        is_due
+        is_due && self.is_affordable(budget)
+    }
+
+    /// An extra timing is charged only once it is due, because most kinds of an autotuner never come a second time.
+    #[cold]
+    fn is_affordable(&mut self, budget: &Budget) -> bool {
+        match self.deferral.take() {
+            Some(deferral) if !budget.take_extra() => {
+                self.wait = deferral.get() - 1;
+                false
+            }
+            _ => true,
+        }
     }
 
     pub fn renew(&mut self, work: WorkId, budget: &Budget) {
         let usual = budget.history(work).distance();
         let young = u64::from(self.launches) * GROWTH;
-        let distance = if young < usual && budget.take_extra() { young } else { usual };
-        self.wait = Key::of((os::now().0, work)).index(2 * distance.max(1) as usize - 1) as u32;
+        let random = Key::of((os::now().0, work));
+        let around = |distance: u64| random.index(2 * distance.max(1) as usize - 1) as u32;
+        self.wait = around(young.min(usual));
+        self.deferral = if young < usual { NonZeroU32::new(around(usual).saturating_sub(self.wait)) } else { None };
     }
 }
 
@@ -125,5 +142,25 @@ mod tests {
         assert_eq!(history.distance(), 640);
         history.add(190_000);
         assert_eq!(history.distance(), 40);
+    }
+
+    /// How many of so many new kinds are timed within `launches` further launches each.
+    fn timed_kinds(budget: &Budget, kinds: u32, launches: u32) -> u64 {
+        let is_timed = |kind: &u32| {
+            let mut schedule = Schedule::default();
+            schedule.renew(WorkId(*kind), budget);
+            (0..launches).any(|_| schedule.tick(budget))
+        };
+        (0..kinds).filter(is_timed).count() as u64
+    }
+
+    #[test]
+    fn only_kinds_that_come_again_use_up_the_extra_timings() {
+        let budget = Budget::default();
+        assert_eq!(timed_kinds(&budget, 20_000, 0), 0);
+        assert_eq!(timed_kinds(&budget, 4000, 1), 4000);
+        let beyond_the_budget = timed_kinds(&budget, 20_000, 1);
+        assert!(beyond_the_budget < 2000, "{beyond_the_budget}");
+        assert_eq!(timed_kinds(&budget, 100, 1600), 100);
     }
 }

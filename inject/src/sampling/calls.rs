@@ -140,7 +140,7 @@ impl Hook<'_> {
         let due = match self.thread.sampling.calls.get(key) {
             // The first of a kind may load the code that carries it out, and wait for the GPU to do so.
             None => Some(DueTiming { work: None, may_gate: false }),
-            Some(kind) => kind.schedule.tick().then(|| DueTiming {
+            Some(kind) => kind.schedule.tick(&timer.budget).then(|| DueTiming {
                 work: kind.last.map(|(_, work)| work),
                 may_gate: is_async && job.is_some_and(never_blocks),
             }),

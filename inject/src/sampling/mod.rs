@@ -49,7 +49,7 @@ pub unsafe fn around(
     let has_several_gpus = *os::get_or_race(&sampling.has_several_gpus, || recorder.driver.device_count() != Some(1));
     // A `CUkernel` runs in its stream's context, so the thread need not have one.
     let context = if has_several_gpus { recorder.driver.context().unwrap_or_default() as usize } else { 0 };
-    let found = state.kinds.find(launch, context, recorder.kernel_names.generation());
+    let found = state.kinds.find(launch, context, recorder.kernel_names.generation(), &sampling.timer.budget);
 
     let is_collective = ticket.kernel.is_some_and(|kernel| kernel.is_collective);
     let due = if is_collective { sampling.collectives.due(found.work) } else { found.due };

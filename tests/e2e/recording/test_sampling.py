@@ -43,6 +43,22 @@ def test_counts_are_exact_and_times_match_a_trace(kerntap, write_program):
     assert sampled.path.stat().st_size < traced.path.stat().st_size
 
 
+def test_a_short_loop_after_an_autotuner_has_timings_of_its_own(kerntap, write_program):
+    program = write_program("""
+        import random
+
+        for candidate in random.Random(0).choices(range(100), k=8000):
+            gpu.launch(f"candidate_{candidate}", 2000)
+        for step in range(20):
+            for layer, ns in enumerate([5000, 40_000, 10_000, 80_000] * 3):
+                gpu.launch(f"norm_{layer}", 2000)
+                gpu.launch("gemm", ns)
+            gpu.sync()
+    """)
+    totals = kerntap.record(program, *SAMPLE).column("kernels", "total_ns")
+    assert totals["gemm"] == pytest.approx(20 * 3 * 135_000, rel=0.02)
+
+
 def test_estimates_are_marked(kerntap, write_program):
     trace = kerntap.record(write_program("for _ in range(20): gpu.launch('a', MS); gpu.launch('b', 3 * MS)"), *SAMPLE)
     assert all(0 < row["error_percent"] < 5 for view in ["kernels", "lines", "steps"] for row in trace.rows(view))
