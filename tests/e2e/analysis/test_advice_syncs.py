@@ -72,6 +72,25 @@ def test_pageable_uploads(kept_promise):
     assert "non_blocking=True" in kept_promise("pageable-copy", body)["action"]
 
 
+@pytest.mark.parametrize("sizes", [[8 << 20, 512], [512, 8 << 20]])
+def test_pinning_a_batch_is_credited_with_the_wait_of_its_labels(simulate, sizes):
+    def body(run, fixed):
+        for size in sizes:
+            if fixed:
+                run.copy("HtoD (Pinned -> Device)", size, 2 + size // 50_000)
+            else:
+                run.upload(size, 2 + size // 12_000)
+        with run.module("Net"):
+            for _ in range(75):
+                run.think(35)
+                run.launch(FP16, 5)
+            run.launch(FP16, 6000)
+
+    row, before = simulate(lambda run, _: body(run, False))["pageable-copy"], simulate.step_ns
+    simulate(lambda run, _: body(run, True))
+    assert row["saving_ns"] == pytest.approx(before - simulate.step_ns, rel=0.2)
+
+
 def test_pinning_a_batch_is_not_credited_with_the_waits_of_small_uploads(simulate):
     def body(run, _step):
         run.upload(1 << 20, 50)

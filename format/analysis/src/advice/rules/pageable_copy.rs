@@ -32,17 +32,18 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         Some((8, _)) => (24.0, 12.0),
         _ => (12.0, 6.0),
     };
-    // The host waits in the copy itself, and in the synchronization that follows it.
-    let waits_for_large_upload = |index: usize| {
-        let calls = &facts.timeline.calls;
-        let copy = if calls[index].ops.is_empty() { index.saturating_sub(1) } else { index };
-        facts.timeline.ops_of(&calls[copy]).iter().any(is_upload)
-    };
+    // Uploads with no kernel between them are one batch, as an input and its labels are, and the fix covers them all.
+    let has_kernel = |call: &HostCall| facts.timeline.ops_of(call).iter().any(|op| op.work.kernel().is_some());
+    let mut is_in_large_batch = Vec::with_capacity(facts.timeline.calls.len());
+    for calls in facts.timeline.calls.chunk_by(|_, next| !has_kernel(next)) {
+        let is_large = calls.iter().flat_map(|call| facts.timeline.ops_of(call)).any(is_upload);
+        is_in_large_batch.extend(calls.iter().map(|_| is_large));
+    }
     let saving = facts.saving(|replay, outlook| {
         let pinned_ns = |op: &GpuOp| op.work.job.bytes().unwrap_or(0) as f64 / outlook.pick(rates.0, rates.1);
         replay.shorten_ops(|_, op| direction(op).map_or(0.0, |_| (1.0 - pinned_ns(op) / op.duration_ns()).max(0.0)));
         replay.edit_calls(|index, call, times| {
-            if facts.wait_causes[index] == Some(WaitCause::Upload) && waits_for_large_upload(index) {
+            if facts.wait_causes[index] == Some(WaitCause::Upload) && is_in_large_batch[index] {
                 times.waits = outlook.pick(false, true);
             }
             if pins_each_step {
