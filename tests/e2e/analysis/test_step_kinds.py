@@ -288,6 +288,37 @@ def test_a_scan_in_the_first_call_of_a_jitted_function_is_no_loop_of_its_own(ker
     assert write(kerntap, run.trace()).step_kinds == {"loop": 5}
 
 
+@pytest.mark.parametrize(("epochs", "is_tuned"), [(1, False), (1, True), (3, False)])
+def test_a_native_loop_is_found_although_its_last_batch_has_other_kernels(kerntap, epochs, is_tuned):
+    run = SimulatedRun()
+    for line, name, sizes in [(2, "train", [128] * 30), (5, "evaluate", [0] * is_tuned + [128] * 19 + [64])] * epochs:
+        for size in sizes:
+            with run.line(line):
+                for number in range(6):
+                    run.launch(f"{name}_gemm_{number}_{size}", 300)
+            run.think(10)
+    assert write(kerntap, run.trace()).step_kinds == {"loop": 30 * epochs, "loop #2": 19 * epochs}
+
+
+def test_validation_is_not_named_after_a_function_that_training_calls_too(record):
+    trace = record("""
+        class Embedding(nn.Linear): pass
+        encoder = nn.Sequential(Embedding("embed"), *[nn.Linear(f"encode_{index}", 100_000) for index in range(6)])
+        decoder = nn.Sequential(*[nn.Linear(f"decode_{index}", 100_000) for index in range(6)])
+        optimizer = torch.optim.Adam([f"adam_{index}" for index in range(26)])
+        def decode(): decoder()
+        def train():
+            for _ in range(20):
+                encoder(), decode(), optimizer.step()
+        def validate():
+            for _ in range(6):
+                encoder(), decode(), torch.item()
+        for _ in range(3):
+            train(), validate()
+    """)
+    assert trace.step_kinds == {"training": 60, "validation": 18}
+
+
 def test_a_loop_in_a_method_that_runs_no_layer_is_part_of_the_step(record):
     trace = record("""
         class Decoder(nn.Sequential):

@@ -27,7 +27,7 @@ def test_threads_that_serve_at_once_have_one_step_for_each_request(kerntap, writ
     trace = kerntap.record(write_program(f"{SERVER}        {workers}"))
     assert trace.step_kinds == {"inference": 60}
     assert trace.view("summary")["step_kinds"][0]["concurrent"]
-    assert "Several threads run these steps at once" in trace.stderr
+    assert "Several threads run these steps at once, so this is not a latency. On average, one" in trace.stderr
     counts = [row["kernels"] for row in trace.rows("steps")]
     assert sum(counts) == trace.totals["kernels"] == 60 * 25
     assert max(counts) < 2 * 25
@@ -37,6 +37,74 @@ def test_threads_with_a_copy_of_the_model_each_run_one_loop(kerntap, write_progr
     own_copy = "            model = nn.Sequential(*[Block() for _ in range(8)])\n"
     source = SERVER.replace("def serve(requests):\n", f"def serve(requests):\n{own_copy}")
     assert kerntap.record(write_program(f"{source}        run(3, 20)")).step_kinds == {"inference": 60}
+
+
+@pytest.mark.parametrize("classes", ["Net Net", "Big Small"])
+def test_one_worker_function_with_two_models_is_two_loops(kerntap, write_program, classes):
+    trace = kerntap.record(
+        write_program(f"""{SERVER}
+        def work(model, requests):
+            for _ in range(requests):
+                model(), torch.item()
+        classes = {{name: type(name, (nn.Sequential,), {{}}) for name in {classes.split()}}}
+        threads = [
+            threading.Thread(target=work, args=[classes[name](*[Block() for _ in range(blocks)]), requests])
+            for name, blocks, requests in zip({classes.split()}, [24, 8], [20, 60])
+        ]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    """)
+    )
+    (kind,) = trace.view("summary")["step_kinds"]
+    # The two loops take equally long, so either can give the steps.
+    assert (kind["steps"], kind["concurrent"]) in [(20, False), (60, False)]
+
+
+def test_threads_that_each_run_a_batchs_part_on_their_own_gpu_make_one_step(kerntap, write_program):
+    program = write_program(f"""{SERVER}
+        replicas = [nn.Sequential(*[Block() for _ in range(8)]) for _ in range(2)]
+        def apply(device):
+            gpu.set_device(device), replicas[device]()
+        for _ in range(20):
+            threads = [threading.Thread(target=apply, args=[device]) for device in range(2)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+            gpu.launch("gather", 10_000), torch.item()
+    """)
+    (kind,) = kerntap.record(program, env={"FAKE_CUDA_DEVICES": 2}).view("summary")["step_kinds"]
+    assert (kind["steps"], kind["concurrent"]) == (20, False)
+
+
+def test_threads_that_train_are_not_told_to_batch_their_inputs(kerntap, write_program):
+    trace = kerntap.record(
+        write_program(f"""{SERVER}
+        def trial():
+            model, optimizer = nn.Sequential(*[Block() for _ in range(8)]), torch.optim.Adam(["adam"])
+            for _ in range(20):
+                model(), optimizer.step()
+        threads = [threading.Thread(target=trial) for _ in range(3)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    """)
+    )
+    assert trace.step_kinds == {"training": 60}
+    assert not [row for row in trace.rows("advice") if "Batch the threads" in row["action"]]
+
+
+def test_a_graph_that_was_warmed_up_on_another_thread_is_not_concurrent(kerntap, write_program):
+    program = write_program("""
+        import threading
+        with gpu.capture(1) as graph:
+            gpu.launch("node", 100_000, 10, stream=1)
+        def infer(count):
+            for _ in range(count):
+                gpu.replay(graph, 1), gpu.sync(1)
+        infer(1)
+        worker = threading.Thread(target=infer, args=[30])
+        worker.start(), worker.join()
+    """)
+    (kind,) = kerntap.record(program).view("summary")["step_kinds"]
+    assert (kind["steps"], kind["concurrent"]) == (31, False)
 
 
 def test_a_graph_is_no_part_of_the_step_of_another_threads_graph(kerntap, write_program):

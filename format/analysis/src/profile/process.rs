@@ -263,6 +263,13 @@ pub(crate) struct Caller {
     pub is_sampled: bool,
 }
 
+impl Caller {
+    /// Backward work belongs to the thread that ran its forward pass.
+    pub fn owning_thread(&self) -> ThreadId {
+        self.forward_thread.unwrap_or(self.thread)
+    }
+}
+
 /// What a launching thread was doing while no call was made.
 #[derive(Clone, Copy)]
 pub(crate) struct Sample {

@@ -67,9 +67,7 @@ pub fn describe(profile: &Profile, process: &Process, loops: &[Loop]) -> Vec<Kin
     // Only the set-up of `generate` can end up in a training step, so that word still counts.
     let of_training: HashSet<&str> =
         evidence.iter().filter(|one| one.trains).flat_map(|one| one.words.clone()).collect();
-    evidence
-        .iter_mut()
-        .for_each(|one| one.words.retain(|word| !of_training.contains(word) || DECODE_WORDS.contains(word)));
+    evidence.iter_mut().for_each(|one| one.words.retain(|word| !of_training.contains(word) || *word == "generate"));
     let has_training = evidence.iter().any(|one| one.trains);
     let is_language_model = |index: usize| evidence[index].reads_tokens && !evidence[index].trains;
     let opens = |first: usize, then: usize| {

@@ -86,8 +86,10 @@ fn write_step(all: &Selection, step: &StepSummary, page: &mut Page) -> io::Resul
     }
     let mut remarks = vec![which_loop(all, step, kinds.len())];
     if kinds.iter().any(|kind| kind.kind == step.kind && kind.is_concurrent) {
-        remarks
-            .push("Several threads run these steps at once, so this is the time between steps, not a latency.".into());
+        // Requests come in bursts, so only the mean step gives the throughput.
+        let rate = step.mean_wall_ns.map(|mean| format!(" On average, one finishes every {about}{}.", time(mean)));
+        let rate = rate.unwrap_or_default();
+        remarks.push(format!("Several threads run these steps at once, so this is not a latency.{rate}"));
     }
     if all.profile.processes.iter().filter(|process| process.has_gpu_work()).count() > 1
         || stats::devices(all).len() > 1

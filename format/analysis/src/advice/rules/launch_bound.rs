@@ -93,9 +93,14 @@ fn obstacle(facts: &Facts) -> Option<String> {
     let is_decoding =
         facts.runs_file(&["/transformers/cache_utils.py"]) && !facts.timeline.ops.iter().any(|op| op.work.backward);
     let merge = facts.or_larger_batch("Combine small operations into batched ones");
+    // An inference engine launches a whole model in one call, during which it releases the GIL.
+    let is_eager = matches!(facts.framework, Framework::PyTorch | Framework::CuPy | Framework::Numba);
+    let shares_gil = is_eager && facts.part.process.has_python && facts.has_concurrent_steps();
     if facts.driver == Some(Driver::LlmServer) || facts.framework == Framework::Jax {
         None
-    } else if facts.part.process.has_python && facts.has_concurrent_steps() {
+    } else if shares_gil && is_training(facts) {
+        Some("Train in several processes instead of threads, because Python's threads share the GIL".into())
+    } else if shares_gil {
         Some(
             "Batch the threads' inputs into one call. Python's threads share the GIL, so more of them do not help"
                 .into(),
@@ -118,6 +123,10 @@ fn obstacle(facts: &Facts) -> Option<String> {
     }
 }
 
+fn is_training(facts: &Facts) -> bool {
+    facts.timeline.ops.iter().any(|op| op.work.layer == LayerId::OPTIMIZER)
+}
+
 fn graph_action(facts: &Facts) -> (&'static str, bool) {
     // A capture fails on a copy from pageable memory, as on a synchronization.
     let mut waits = facts.wait_causes.iter().zip(&facts.timeline.calls);
@@ -132,7 +141,6 @@ fn graph_action(facts: &Facts) -> (&'static str, bool) {
         .wait_count(|cause| !matches!(cause, WaitCause::Upload | WaitCause::LoggedValue | WaitCause::ArgumentCheck))
         <= 4.0;
     let is_plain = !waits_inside && !communicates && !replays && is_one_piece;
-    let is_training = facts.timeline.ops.iter().any(|op| op.work.layer == LayerId::OPTIMIZER);
     let scales = facts.wait_count(|cause| cause == WaitCause::GradScaler) > 0.0;
     let ops = &facts.timeline.ops;
     let is_recurrent = ops.iter().any(|op| ["LSTM", "GRU", "RNN"].contains(&facts.layer_class(op)));
@@ -158,7 +166,7 @@ fn graph_action(facts: &Facts) -> (&'static str, bool) {
             ("Wrap the network in torch.compile(mode=\"reduce-overhead\") before trainer.fit", is_plain)
         }
         (Framework::PyTorch, _) if replays => ("Capture the rest of the step in the CUDA graph too", false),
-        (Framework::PyTorch, _) if is_training && !scales => (
+        (Framework::PyTorch, _) if is_training(facts) && !scales => (
             "Use torch.compile(model, mode=\"reduce-overhead\"), or capture the step with torch.cuda.graph (Adam needs capturable=True)",
             is_plain,
         ),

@@ -143,7 +143,7 @@ fn state<'a>(
 /// The line of the thread that launches the rank's work, by its stack or else by its last sample.
 fn line_now(process: &Process, since: u64) -> Option<LineId> {
     let last = process.calls.last().map(|call| (call.start, process.caller(call)));
-    let launcher = last.map(|(_, caller)| caller.forward_thread.unwrap_or(caller.thread));
+    let launcher = last.map(|(_, caller)| caller.owning_thread());
     let stacks = threads::threads_since(process, since).iter().filter(|known| known.line.is_some());
     let stack = stacks.max_by_key(|known| (known.thread.is_some() && known.thread == launcher, known.is_main));
     let sample = || {

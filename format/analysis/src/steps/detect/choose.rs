@@ -20,6 +20,8 @@ const SLIVER_SHARE: f64 = 0.01;
 const MIN_INNER_ITERATIONS: u32 = 3;
 /// A step may update one model this often for each update of another, as a GAN does its critic. More make an epoch.
 const MAX_INNER_UPDATES: u32 = 8;
+/// One call from Python that launches this many different kernels runs a jitted function or an inference engine.
+const MIN_COMPILED_KERNELS: usize = 5;
 /// No network has more equal blocks than this.
 const MAX_BLOCKS: u32 = 128;
 /// The share of an outer loop's time that an inner one needs: one that calls a model, and any other.
@@ -190,9 +192,32 @@ impl Chooser<'_> {
     /// function after its scan. A native library may also run the program's main loop in one call.
     fn is_inside_call(&self, one: &Candidate) -> bool {
         let Some(call) = self.enclosing_call(one) else { return false };
-        let after = self.sequence.occurrences(one.extent.last..self.sequence.end()).skip(one.length as usize);
-        after.take(1).any(|(_, id)| !one.body.contains_key(&id) && self.sequence.token(id).call == Some(call))
-            && (matches!(call, PythonCall::Model(_)) || !self.is_first_loop())
+        let goes_on = self.after(one).next().is_some_and(|id| self.is_rest_of_call(one, call, id));
+        goes_on
+            && (matches!(call, PythonCall::Model(_))
+                || self.has_prologue(one, call) && !self.ends_with_odd_iteration(one, call) && !self.is_first_loop())
+    }
+
+    /// The tokens that follow the loop's last iteration.
+    fn after(&self, one: &Candidate) -> impl Iterator<Item = u32> {
+        self.sequence.occurrences(one.extent.last..self.sequence.end()).skip(one.length as usize).map(|(_, id)| id)
+    }
+
+    fn is_rest_of_call(&self, one: &Candidate, call: PythonCall, id: u32) -> bool {
+        self.sequence.token(id).call == Some(call) && !one.body.contains_key(&id)
+    }
+
+    /// Whether the call launches something else before the loop's first iteration.
+    fn has_prologue(&self, one: &Candidate, call: PythonCall) -> bool {
+        let before = self.sequence.occurrences(0..one.extent.first).next_back();
+        before.is_some_and(|(_, id)| self.is_rest_of_call(one, call, id))
+    }
+
+    /// All native calls from one line look alike. So if what the call launches after the loop is as long as an
+    /// iteration, it may be one with other kernels, as for a smaller last batch.
+    fn ends_with_odd_iteration(&self, one: &Candidate, call: PythonCall) -> bool {
+        let rest = self.after(one).take_while(|id| self.sequence.token(*id).call == Some(call)).count();
+        matches!(call, PythonCall::Native(_)) && rest.abs_diff(one.length as usize) <= one.length as usize / 4
     }
 
     /// A first iteration often takes another path, so that one loop has tokens of several counts.
@@ -239,8 +264,11 @@ impl Chooser<'_> {
             return false;
         }
         let around = || self.own_tokens(outer, inner);
-        let is_within_call =
-            self.enclosing_call(inner).is_some_and(|call| around().any(|token| token.call == Some(call)));
+        let call = self.enclosing_call(inner);
+        let is_within_call = call.is_some_and(|call| {
+            around().any(|token| token.call == Some(call))
+                && (self.has_prologue(inner, call) || !self.ends_with_odd_iteration(inner, call))
+        });
         if is_within_call || self.streams_in_frame(inner) > 1 {
             return false;
         }
@@ -270,6 +298,10 @@ impl Chooser<'_> {
         }
         if share < MIN_INNER_SHARE || around().any(|token| token.in_model) {
             return false;
+        }
+        let kernels = inner.tokens(self.sequence).filter(|token| token.has_kernels).count();
+        if call.is_some() && kernels >= MIN_COMPILED_KERNELS {
+            return true;
         }
         let has_own_graph = (self.sequence.occurrences(outer.usual.clone()))
             .any(|(_, id)| self.sequence.token(id).is_graph && !inner.body.contains_key(&id));

@@ -1,22 +1,24 @@
 //! Tells models that a program keeps side by side from those that are copies of one model.
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashSet};
 
 use crate::{Process, Profile};
 
 /// The class of a model such as `Net#2`.
-pub fn class_of(model: &str) -> &str {
+fn class_of(model: &str) -> &str {
     model.split('#').next().unwrap_or(model)
 }
 
-/// The models that are in use for at most half as long as their class, as in a sweep or with a wrapper for each step, and
-/// those that each have a thread to themselves.
-pub fn interchangeable<'a>(profile: &'a Profile, process: &Process) -> HashSet<&'a str> {
+/// Gives one name to the models of a class that are in use for at most half as long as the class, as in a sweep or with a
+/// wrapper for each step. So it does to those that run the same layers and each have a thread to themselves.
+pub fn interchangeable<'a>(profile: &'a Profile, process: &Process) -> HashMap<&'a str, &'a str> {
     let model =
         |work: &crate::LaunchDesc| profile.layer(work.launched_by).model.as_deref().filter(|model| model.contains('#'));
     let models: Vec<Option<&str>> = process.works.iter().map(model).collect();
     if models.iter().all(Option::is_none) {
-        return HashSet::default();
+        return HashMap::default();
     }
     let widen =
         |(first, last): &mut (u32, u32), other: (u32, u32)| (*first, *last) = (other.0.min(*first), other.1.max(*last));
@@ -30,7 +32,14 @@ pub fn interchangeable<'a>(profile: &'a Profile, process: &Process) -> HashSet<&
     for (model, thread) in models.iter().zip(threads).filter_map(|(model, thread)| model.zip(thread)) {
         by_thread.entry((class_of(model), thread)).or_default().insert(model);
     }
-    let replicas = by_thread.into_values().filter(|models| models.len() == 1).flatten();
+    let mut paths: HashMap<&str, BTreeSet<&str>> = HashMap::default();
+    for (model, work) in models.iter().zip(&process.works).filter_map(|(model, work)| model.zip(Some(work))) {
+        paths.entry(model).or_default().insert(&profile.layer(work.launched_by).path);
+    }
+    let mut replicas: HashMap<_, BTreeSet<&str>> = HashMap::default();
+    for model in by_thread.into_values().filter(|models| models.len() == 1).flatten() {
+        replicas.entry((class_of(model), &paths[model])).or_default().insert(model);
+    }
     let mut spans: HashMap<&str, (u32, u32)> = HashMap::default();
     for (model, calls) in models.into_iter().zip(uses) {
         for name in model.into_iter().flat_map(|model| [model, class_of(model)]) {
@@ -38,5 +47,12 @@ pub fn interchangeable<'a>(profile: &'a Profile, process: &Process) -> HashSet<&
         }
     }
     let length = |name: &str| spans[name].1.saturating_sub(spans[name].0);
-    spans.keys().copied().filter(|model| length(model) <= length(class_of(model)) / 2).chain(replicas).collect()
+    let short_lived = spans.keys().filter(|model| length(model) <= length(class_of(model)) / 2);
+    let mut names: HashMap<&str, &str> = short_lived.map(|model| (*model, class_of(model))).collect();
+    for models in replicas.into_values() {
+        if let Some(&name) = models.iter().find_map(|model| names.get(model)).or(models.first()) {
+            names.extend(models.iter().map(|model| (*model, name)));
+        }
+    }
+    names
 }

@@ -124,6 +124,13 @@ impl Sequence {
         self.entries[calls.start as usize..calls.end as usize].fill(CLAIMED);
     }
 
+    /// `replacement` is given each launch's call and token.
+    pub fn replace_tokens(&mut self, replacement: impl Fn(u32, u32) -> u32) {
+        for (call, entry) in (0..).zip(&mut self.entries).filter(|(_, entry)| **entry < CLAIMED) {
+            *entry = replacement(call, *entry & !REPEAT) | *entry & REPEAT;
+        }
+    }
+
     /// Makes each launch of a marked token an occurrence of its own.
     pub fn split_marked_runs(&mut self) {
         for entry in self.entries.iter_mut().filter(|entry| (REPEAT..CLAIMED).contains(*entry)) {

@@ -5,30 +5,73 @@
 
 use std::ops::Range;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
+use kerntap_trace::ThreadId;
 
 use super::candidates::Candidate;
-use super::sequence::Sequence;
+use super::sequence::{Sequence, Token};
 use crate::Process;
+use crate::loop_map::LoopMap;
 
 /// Threads that take turns hand over only at the end of an iteration, and no program has this many such ends.
 const MAX_HANDOVER_PLACES: usize = 32;
 
-/// Whether threads that run the same code interrupt each other.
+/// Whether threads that run the same code interrupt each other. Threads that each run a part of one step, as those of
+/// `nn.DataParallel` do on their own GPUs, have no tokens in common, and so do not count as interrupting.
 pub fn are_interleaved(process: &Process, sequence: &Sequence) -> bool {
     let shared = sequence.tokens.iter().filter(|token| token.is_shared_work()).count();
     if shared == 0 {
         return false;
     }
-    let (mut handovers, mut previous) = (HashSet::default(), None);
-    for (call, token) in sequence.occurrences(0..sequence.end()).filter(|(_, id)| sequence.token(*id).is_shared_work())
-    {
-        let thread = process.caller(&process.calls[call as usize]).thread;
-        if let Some((_, last)) = previous.replace((thread, token)).filter(|(other, _)| *other != thread) {
-            handovers.insert(last);
+    // Tokens are of the same code if one thread was the first to launch them. This has the last occurrence of each code.
+    let mut last_occurrences = HashMap::default();
+    let mut handovers: HashMap<ThreadId, HashSet<u32>> = HashMap::default();
+    for (call, id) in sequence.occurrences(0..sequence.end()).filter(|(_, id)| sequence.token(*id).is_shared_work()) {
+        let (code, thread) = (sequence.token(id).thread, process.caller(&process.calls[call as usize]).thread);
+        if let Some((other, last)) = last_occurrences.insert(code, (thread, id))
+            && other != thread
+        {
+            handovers.entry(code).or_default().insert(last);
         }
     }
-    handovers.len() > MAX_HANDOVER_PLACES.min(shared / 2)
+    // Each code hands over at its end in any case.
+    let interruptions: usize = handovers.values().map(|places| places.len() - 1).sum();
+    interruptions >= (shared / 2).clamp(1, MAX_HANDOVER_PLACES)
+}
+
+/// Gives each thread its own token for what it shares with threads that otherwise run different code, such as a
+/// function that reads a result back. Such a token would count the iterations of several loops as one loop's.
+pub fn separate_incidental_tokens(process: &Process, sequence: &mut Sequence) {
+    if !sequence.tokens.iter().any(Token::is_shared_work) {
+        return;
+    }
+    let thread_of = |call: u32| process.caller(&process.calls[call as usize]).owning_thread();
+    let mut counts: LoopMap<(ThreadId, u32), i64> = LoopMap::default();
+    for (call, id) in sequence.occurrences(0..sequence.end()) {
+        *counts.or_default((thread_of(call), id)) += 1;
+    }
+    // For each thread, by how many its launches of shared tokens outnumber its others.
+    let mut balances: HashMap<ThreadId, i64> = HashMap::default();
+    for (&(thread, id), &count) in counts.iter() {
+        *balances.entry(thread).or_default() += if sequence.token(id).has_other_threads { count } else { -count };
+    }
+    let mut is_incidental = Vec::from_iter(sequence.tokens.iter().map(Token::is_shared_work));
+    for (&(thread, id), _) in counts.iter() {
+        is_incidental[id as usize] &= balances[&thread] < 0;
+    }
+    let mut own_tokens = HashMap::default();
+    for (&(thread, id), _) in counts.iter().filter(|((_, id), _)| is_incidental[*id as usize]) {
+        let token = &mut sequence.tokens[id as usize];
+        token.has_other_threads = false;
+        if token.thread != thread {
+            let own = Token { thread, ..token.clone() };
+            own_tokens.insert((thread, id), sequence.tokens.len() as u32);
+            sequence.tokens.push(own);
+        }
+    }
+    if !own_tokens.is_empty() {
+        sequence.replace_tokens(|call, id| own_tokens.get(&(thread_of(call), id)).copied().unwrap_or(id));
+    }
 }
 
 /// The calls of each step. Another loop or a long stretch of other work ends up in no step.

@@ -7,10 +7,9 @@ use kerntap_trace::{ApiClass, CopyDirection, ThreadId};
 use regex::Regex;
 
 use super::sequence::{NO_LAUNCH, PythonCall, REPEAT, SYNC, Sequence, Token};
-use super::{instances, tuning};
+use super::{instances, threads, tuning};
 use crate::interner::Interner;
 use crate::loop_map::LoopMap;
-use crate::profile::Caller;
 use crate::steps::call_sites::{CallSite, CallSites, Reading};
 use crate::{Cause, GpuOpKind, KernelId, LaunchDesc, LayerId, LineId, Process, Profile};
 
@@ -72,6 +71,7 @@ pub fn sequence(profile: &Profile, process: &Process, marker: &Marker) -> Sequen
     if process.is_sampled && sequence.tokens.iter().any(|token| token.has_kernels) {
         sequence.tokens.iter_mut().for_each(|token| token.has_guessed_place = !token.has_kernels);
     }
+    threads::separate_incidental_tokens(process, &mut sequence);
     mark_autotuner_candidates(&mut sequence);
     sequence.weigh(process);
     sequence
@@ -87,7 +87,7 @@ struct Builder<'a> {
     keys: Interner<Key>,
     /// A layer's model and its path.
     layers: Interner<(&'a str, &'a str)>,
-    interchangeable: HashSet<&'a str>,
+    interchangeable: HashMap<&'a str, &'a str>,
     tokens: Vec<Token>,
 }
 
@@ -114,7 +114,7 @@ impl Builder<'_> {
         let (reading, caller) = (self.readings[caller as usize], &self.process.callers[caller as usize]);
         if id as usize == self.tokens.len() {
             self.tokens.push(Token {
-                thread: owning_thread(caller),
+                thread: caller.owning_thread(),
                 purpose: foldhash::fast::FixedState::default().hash_one((key.what, key.site.user)),
                 starts_optimizer: key.what == What::OptimizerStarts,
                 is_graph: matches!(key.what, What::Graph(_)),
@@ -125,7 +125,7 @@ impl Builder<'_> {
         }
         let token = &mut self.tokens[id as usize];
         token.call = reading.model_call.map(PythonCall::Model).or(caller.stack.map(PythonCall::Native));
-        token.has_other_threads |= token.thread != owning_thread(caller);
+        token.has_other_threads |= token.thread != caller.owning_thread();
         token.has_backward |= caller.has_backward;
         token.is_tuning &= caller.doing == Some(Cause::Compilation);
         id
@@ -161,7 +161,7 @@ impl Builder<'_> {
             _ if work.line.is_some() && self.is_module(work.launched_by) => {
                 let layer = self.profile.layer(work.launched_by);
                 let model = layer.model.as_deref().unwrap_or_default();
-                let model = if self.interchangeable.contains(model) { instances::class_of(model) } else { model };
+                let model = self.interchangeable.get(model).copied().unwrap_or(model);
                 What::Layer(self.layers.intern((model, &layer.path)))
             }
             GpuOpKind::Kernel { id, .. } => What::Kernel(id),
@@ -228,7 +228,7 @@ impl Builder<'_> {
         }
 
         let replays = graphs.iter().filter(|(_, content)| *content != 0);
-        let thread = |call: u32| owning_thread(process.caller(&process.calls[call as usize]));
+        let thread = |call: u32| process.caller(&process.calls[call as usize]).owning_thread();
         let chained = chained_graphs(replays.map(|(call, content)| (thread(*call), *content)));
         let mut described = HashSet::default();
         let mut examples = HashMap::default();
@@ -260,7 +260,7 @@ impl Builder<'_> {
         let (mut running, mut interrupted) = (ThreadId::default(), HashMap::default());
         for (entry, call) in sequence.entries.iter_mut().zip(&process.calls) {
             let caller = process.caller(call);
-            let (class, thread) = (caller.class, owning_thread(caller));
+            let (class, thread) = (caller.class, caller.owning_thread());
             if thread != running {
                 interrupted.insert(std::mem::replace(&mut running, thread), (previous, in_optimizer));
                 (previous, in_optimizer) = interrupted.get(&thread).copied().unwrap_or((NO_LAUNCH, false));
@@ -288,10 +288,6 @@ impl Builder<'_> {
             }
         }
     }
-}
-
-fn owning_thread(caller: &Caller) -> ThreadId {
-    caller.forward_thread.unwrap_or(caller.thread)
 }
 
 /// The graphs that nearly always come directly after one other graph of the same thread.
