@@ -54,6 +54,21 @@ def test_long_work_on_the_host(record, points_at):
     assert record(body.format(0.002), hold_ms=100) == {}
 
 
+@pytest.mark.parametrize(
+    ("line", "finding"),
+    [
+        ("sum(range(3_000_000))", "runs without launching anything"),
+        ("time.sleep(0.04)", "waits for a timer"),
+        ("threading.Event().wait(0.04)", "waits for a timer"),
+    ],
+)
+def test_a_host_that_waits_is_told_from_one_that_computes(record, points_at, line, finding):
+    row = record(f"gpu.launch(FP16, MS)\n{line}  # fault", "import threading")["host-work"]
+    assert points_at(row, "fault")
+    assert finding in row["finding"]
+    assert ("Vectorize" in row["action"]) == ("runs" in finding)
+
+
 def test_garbage_collection(record, points_at):
     body = "gpu.launch(FP16, MS)\ngc.collect()  # fault"
     set_up = "gc.disable()\nheap = [[] for _ in range(1_000_000)]\n"

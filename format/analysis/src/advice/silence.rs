@@ -1,8 +1,8 @@
 //! What the host does between two CUDA calls.
 
-use kerntap_trace::{ApiClass, ThreadId};
+use kerntap_trace::{ApiClass, ThreadId, ThreadState};
 
-use crate::profile::{Caller, Sample, StackId};
+use crate::profile::{Caller, StackId};
 use crate::{Cause, LineId, Process, Span};
 
 /// No framework takes longer to get from one launch to the next. Python's stack is sampled from the same time on.
@@ -27,6 +27,8 @@ pub struct Silence {
     pub line: Option<LineId>,
     pub stack: Option<StackId>,
     pub is_sampled: bool,
+    /// The thread was asleep for most of it, so the program was waiting and not computing.
+    pub is_asleep: bool,
 }
 
 impl Silence {
@@ -52,9 +54,9 @@ impl Silence {
         let within = &process.samples[process.samples.partition_point(|sample| sample.time <= span.start)..];
         let within = &within[..within.partition_point(|sample| sample.time <= span.end)];
         let has_own = within.iter().any(|sample| sample.thread == next.thread);
-        let is_relevant =
-            |sample: &&Sample| if has_own { sample.thread == next.thread } else { launches(sample.thread) };
-        let samples = || within.iter().filter(is_relevant);
+        let is_relevant = |thread: ThreadId| if has_own { thread == next.thread } else { launches(thread) };
+        let samples = || within.iter().filter(|sample| is_relevant(sample.thread));
+        silence.is_asleep = span.duration() > MAX_LAUNCH_NS && is_asleep(process, span, is_relevant);
         let Some(last) = samples().next_back() else {
             silence.parts[activity(next.doing) as usize] = span.duration() as f64;
             return silence;
@@ -83,4 +85,20 @@ impl Silence {
     pub fn emptied(self) -> Self {
         Self { parts: Default::default(), ..self }
     }
+}
+
+/// Whether none of the relevant threads was awake at most of the moments at which they were sampled.
+fn is_asleep(process: &Process, span: Span, is_relevant: impl Fn(ThreadId) -> bool) -> bool {
+    let all = &process.thread_samples;
+    let within = &all[all.partition_point(|sample| sample.time <= span.start)..];
+    let within = &within[..within.partition_point(|sample| sample.time <= span.end)];
+    let (mut moments, mut asleep) = (0, 0);
+    for threads in within.chunk_by(|one, other| one.time == other.time) {
+        let mut relevant = threads.iter().filter(|sample| is_relevant(sample.thread)).peekable();
+        if relevant.peek().is_some() {
+            moments += 1;
+            asleep += usize::from(relevant.all(|sample| sample.state == ThreadState::Waiting));
+        }
+    }
+    2 * asleep > moments
 }

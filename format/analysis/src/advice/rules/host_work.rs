@@ -1,4 +1,4 @@
-//! The GPU waits through long stretches of the program's own code.
+//! The GPU waits through long stretches of the program's own code, or of the program's own waiting.
 
 use super::{Activity, Facts, Framework, HostCall, Proposal};
 use crate::python_file::{Author, has_any};
@@ -16,12 +16,15 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
     let is_seen = |call: &HostCall| call.before.is_sampled || !facts.part.process.has_only_launches();
     let time = |call: &HostCall| if is_seen(call) { call.before.of(Activity::OwnCode) } else { 0.0 };
     let cost = Some(facts.silence_cost(time)).filter(|cost| facts.percent(cost.ns) >= MIN_PERCENT)?;
-    let is_movable = |call: &HostCall| {
+    let file = |call: &HostCall| {
         let innermost = facts.innermost(call.before.stack).filter(|_| call.before.is_sampled);
-        let file = innermost.map(|line| facts.profile.name(line.file));
-        file.is_some_and(|file| {
-            matches!(Author::of(file), Author::User | Author::Library) && !has_any(file, &WAITING_FILES)
-        }) && !facts.has_file(call.before.stack, &["/torch/nn/modules/module.py", "/jax/", "/onnxruntime/"])
+        innermost.map(|line| facts.profile.name(line.file))
+    };
+    let waits_for_others = |call: &HostCall| file(call).is_some_and(|file| has_any(file, &WAITING_FILES));
+    let is_movable = |call: &HostCall| {
+        file(call).is_some_and(|file| matches!(Author::of(file), Author::User | Author::Library))
+            && !waits_for_others(call)
+            && !facts.has_file(call.before.stack, &["/torch/nn/modules/module.py", "/jax/", "/onnxruntime/"])
             && call.before.line == cost.line
     };
     let saving = facts.saving(|replay, outlook| {
@@ -32,18 +35,26 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         });
     });
     let who = if facts.part.process.has_python { "Python" } else { "the host" };
+    let waits = |call: &HostCall| call.before.is_asleep || waits_for_others(call);
+    let waiting = facts.silence_cost(|call| if waits(call) { time(call) } else { 0.0 });
+    let mostly_waits = waiting.ns > cost.ns / 2.0;
+    let (doing, line) = match mostly_waits {
+        true => ("waits for a timer, a file, the network or another thread", waiting.line),
+        false => ("runs without launching anything", cost.line),
+    };
     let action = match facts.framework {
+        _ if mostly_waits => {
+            "Remove that wait, or fetch the next step's data in the background. If it is a wait for requests, the GPU \
+             has capacity to spare"
+        }
         Framework::PyTorch => "Vectorize that work, move it to the GPU or into DataLoader workers, or do it less often",
         _ => "Move that work to the GPU, overlap it with the previous step's GPU work, or do it less often",
     };
     (facts.percent(saving.expected_ns) >= MIN_PERCENT).then(|| Proposal {
         id: "host-work",
-        finding: format!(
-            "the GPU is idle for {} while {who} runs without launching anything",
-            facts.share(saving.expected_ns)
-        ),
+        finding: format!("the GPU is idle for {} while {who} {doing}", facts.share(saving.expected_ns)),
         action: action.into(),
         saving: saving.certain_if(facts.percent(saving.expected_ns) >= MIN_PERCENT_TO_PROMISE),
-        line: cost.line,
+        line,
     })
 }
