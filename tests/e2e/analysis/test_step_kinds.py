@@ -178,6 +178,42 @@ def test_a_sliver_after_long_pauses_is_no_kind(record):
     assert trace.step_kinds == {"training": 40}
 
 
+def test_a_launch_before_validation_is_no_kind_although_a_model_runs_as_often(record):
+    trace = record(
+        MODEL
+        + """
+        metrics = nn.Sequential(*[nn.Linear(f"metric_{index}", 100_000) for index in range(8)])
+        def validate():
+            model(), torch.item()
+        for epoch in range(4):
+            for _ in range(20):
+                model()
+                [gpu.launch(f"gradient_{index}", 100_000) for index in range(12)]
+                optimizer.step()
+            gpu.launch("seed"), torch.item()
+            for _ in range(4):
+                validate()
+            metrics()
+    """
+    )
+    assert trace.step_kinds == {"training": 80, "validation": 16, "inference": 4}
+
+
+def test_a_step_of_speculative_decoding_is_no_prefill(record):
+    trace = record("""
+        class Embedding(nn.Linear): pass
+        def language_model(name):
+            return nn.Sequential(Embedding("embed"), *[nn.Linear(f"{name}_{index}", 100_000) for index in range(6)])
+        draft, target = language_model("draft"), language_model("target")
+        def prefill(): draft()
+        def assisted_decoding():
+            for _ in range(20):
+                prefill(), target(), torch.item()
+        assisted_decoding()
+    """)
+    assert trace.step_kinds == {"decode": 20}
+
+
 def test_an_inner_loop_that_waits_is_part_of_a_step_with_work_of_its_own(record):
     trace = record("""
         for iteration in range(8):

@@ -56,6 +56,11 @@ impl<'a> Evidence<'a> {
         words.iter().any(|word| self.words.contains(word))
     }
 
+    /// In speculative decoding, each step of decoding has a prefill of the draft model in it.
+    fn is_prefill(&self) -> bool {
+        self.says(PREFILL_WORDS) && !self.says(&["decode", "decoding"])
+    }
+
     fn model(&self) -> Option<&'a str> {
         self.models.iter().max_by_key(|(name, time)| (**time, **name)).map(|(name, _)| *name)
     }
@@ -90,7 +95,7 @@ pub fn describe(profile: &Profile, process: &Process, loops: &[Loop]) -> Vec<Kin
         let mut others = (0..loops.len()).filter(|other| *other != index);
         match () {
             () if one.trains => "training",
-            () if one.says(PREFILL_WORDS) || others.clone().any(|other| opens(index, other)) => "prefill",
+            () if one.is_prefill() || others.clone().any(|other| opens(index, other)) => "prefill",
             () if is_language_model(index) && one.says(DECODE_WORDS) || others.any(|other| opens(other, index)) => {
                 "decode"
             }

@@ -30,6 +30,8 @@ pub struct Found {
     pub is_concurrent: bool,
     /// An earlier loop's steps have its anchor too.
     pub shares_code: bool,
+    /// How many occurrences lie between two of its anchors, outside the steps of earlier loops.
+    length: u32,
 }
 
 impl Found {
@@ -45,6 +47,7 @@ impl Found {
             trains: has(|token| token.backward || token.starts_optimizer),
             is_concurrent: false,
             shares_code: false,
+            length: one.length,
         }
     }
 
@@ -73,6 +76,12 @@ impl Found {
                 self.steps[index - 1].end = between.end;
             }
         }
+    }
+
+    /// Whether its steps hold only a small part of what it repeats. It is then the odds and ends around other loops, such
+    /// as seeding a loader before validation and logging after it.
+    fn is_scattered(&self) -> bool {
+        !self.has_graph && !self.trains && 4 * self.usual_launches() <= self.length
     }
 
     fn calls(&self) -> Range<u32> {
@@ -134,7 +143,9 @@ pub fn without_preparation(process: &Process, mut found: Vec<Found>) -> Vec<Foun
             && one.steps.iter().all(|step| whole.step_next_to(step).is_some())
     };
     let wholes = Vec::from_iter((0..found.len()).map(|a| (0..found.len()).find(|b| a != *b && is_fragment(a, *b))));
-    let is_kept = |a: &usize| wholes[*a].is_none() && !(0..found.len()).any(|b| prepares(*a, b));
+    let is_kept = |a: &usize| {
+        wholes[*a].is_none() && (*a == 0 || !found[*a].is_scattered()) && !(0..found.len()).any(|b| prepares(*a, b))
+    };
     let kept: Vec<usize> = (0..found.len()).filter(is_kept).collect();
     let first_alike = |a: &usize| kept.iter().position(|b| do_same_work(*a, *b));
     let targets: Vec<Option<usize>> = kept.iter().map(first_alike).collect();
