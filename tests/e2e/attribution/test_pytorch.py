@@ -82,6 +82,15 @@ def test_a_checkpointed_layer_keeps_both_runs_and_its_backward(trace, layer):
     assert trace.calls[layer] == 2 * STEPS
 
 
+@pytest.mark.parametrize("where", ["thread", "inline"])
+def test_higher_derivatives_go_to_the_layer_that_they_differentiate(runner, where):
+    program = PROGRAMS / "second_order.py"
+    trace = runner.record([interpreter("torch"), program, where], output=f"{where}.ktap", timeout=TIMEOUT)
+    found = by_kernel(trace, "layer", "file", "line")
+    for layer, name in enumerate(["first", "second"]):
+        assert {found[name + "'" * order] for order in range(4)} == {(str(layer), *place(program, "layer"))}
+
+
 def test_two_layers_of_one_class_have_times_of_their_own(traced):
     rows = {row["layer"]: (row["forward_ns"], row["backward_ns"]) for row in traced.rows("layers")}
     assert rows["small"] == (STEPS * 10_000, STEPS * 20_000)

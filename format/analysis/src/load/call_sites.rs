@@ -105,11 +105,13 @@ struct ForwardOp {
     inner_line: Option<LineId>,
     stack: Option<StackId>,
     compiled: Option<CompiledId>,
+    /// If the op itself ran within a backward pass, the thread that ran the forward pass before that.
+    forward_thread: Option<ThreadId>,
 }
 
 impl From<CallSite> for ForwardOp {
-    fn from(CallSite { owner, line, inner_line, stack, compiled, .. }: CallSite) -> Self {
-        Self { owner, line, inner_line, stack, compiled }
+    fn from(CallSite { owner, line, inner_line, stack, compiled, forward_thread, .. }: CallSite) -> Self {
+        Self { owner, line, inner_line, stack, compiled, forward_thread }
     }
 }
 
@@ -129,16 +131,30 @@ impl Passes {
         if self.last_logged.replace((thread, sequence)) == Some((thread, sequence)) && call_site.compiled.is_none() {
             return;
         }
+        // A compiled graph's inputs may be copied before its wrapper is called.
+        let logged = self.log(thread, sequence, outside_graph(*call_site, compiled).into());
+        logged.compiled = logged.compiled.or(call_site.compiled);
+    }
+
+    /// Under `create_graph=True` a backward pass makes nodes too. They belong to the forward op that it is differentiating.
+    #[inline]
+    fn log_backward(&mut self, thread: ThreadId, sequence: u32, cause: ForwardOp) {
+        if self.last_logged.replace((thread, sequence)) != Some((thread, sequence)) {
+            self.log(thread, sequence, cause);
+        }
+    }
+
+    /// Returns the first op that was logged with this sequence number.
+    fn log(&mut self, thread: ThreadId, sequence: u32, op: ForwardOp) -> &mut ForwardOp {
         let log = self.forward.entry(thread).or_default();
         if log.back().is_none_or(|(last, ..)| *last != sequence) {
-            log.push_back((sequence, outside_graph(*call_site, compiled).into()));
-        } else if let Some((_, op)) = log.back_mut() {
-            // A compiled graph's inputs may be copied before its wrapper is called.
-            op.compiled = op.compiled.or(call_site.compiled);
+            if log.len() == MAX_FORWARD_LOG {
+                log.pop_front();
+            }
+            log.push_back((sequence, op));
         }
-        if log.len() > MAX_FORWARD_LOG {
-            log.pop_front();
-        }
+        let last = log.len() - 1;
+        &mut log[last].1
     }
 
     /// An op makes its node and then launches. One that launches nothing is taken with the next that does.
@@ -289,6 +305,10 @@ impl CallSiteResolver {
         }
         let op = cause.unwrap_or(ForwardOp { owner: Owner::Nobody, stack: None, ..call_site.into() });
         passes.last_backward.insert(thread, op);
+        call_site.forward_thread = op.forward_thread.or(call_site.forward_thread);
+        if cause.is_some() {
+            passes.log_backward(thread, origin.sequence, ForwardOp { forward_thread: call_site.forward_thread, ..op });
+        }
         if cause.is_some() && op.owner == Owner::Nobody {
             self.differentiated.extend(op.inner_line);
         }

@@ -8,8 +8,16 @@ const MIN_PERCENT: f64 = 10.0;
 /// Below this, the overhead of a thread or a process may eat the gain.
 const MIN_PERCENT_TO_PROMISE: f64 = 25.0;
 /// A thread in these files waits for a request, a file or another process, and the program cannot hurry that.
-const WAITING_FILES: [&str; 7] =
-    ["/selectors.py", "/threading.py", "/queue.py", "/socket.py", "/asyncio/", "/multiprocessing/", "/zmq/"];
+const WAITING_FILES: [&str; 8] = [
+    "/selectors.py",
+    "/threading.py",
+    "/queue.py",
+    "/socket.py",
+    "/asyncio/",
+    "/concurrent/futures/",
+    "/multiprocessing/",
+    "/zmq/",
+];
 
 pub fn check(facts: &Facts) -> Option<Proposal> {
     // Without a sampled stack, the program's work cannot be told from a copy that was not recorded.
