@@ -19,8 +19,9 @@ def no_core_files():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def keyboard_signals():
-    """A shell's background job starts with these ignored, and would pass that on to every program."""
+def terminal_signals():
+    """A background job or one under nohup starts with these ignored, and would pass that on to every program."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
