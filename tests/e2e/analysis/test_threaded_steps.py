@@ -81,7 +81,8 @@ def test_threads_that_train_are_not_told_to_batch_their_inputs(kerntap, write_pr
         def trial():
             model, optimizer = nn.Sequential(*[Block() for _ in range(8)]), torch.optim.Adam(["adam"])
             for _ in range(20):
-                model(), optimizer.step()
+                together.wait(), model(), optimizer.step()
+        together = threading.Barrier(3)
         threads = [threading.Thread(target=trial) for _ in range(3)]
         [thread.start() for thread in threads]
         [thread.join() for thread in threads]

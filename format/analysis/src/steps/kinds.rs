@@ -27,6 +27,8 @@ const ACTING_WORDS: &[&str] = &["act", "action", "actions", "rollout", "rollouts
 
 /// So many steps of each kind are looked at.
 const EXAMPLES: usize = 9;
+/// If threads run the steps at once, so many are looked at as one. They hold a whole iteration of that many threads.
+const MAX_THREADS: usize = 64;
 /// A generative model draws samples too, but only a few times in a run.
 const MIN_ACTING_STEPS: usize = 20;
 
@@ -176,6 +178,12 @@ fn gather<'a>(profile: &'a Profile, process: &Process, loops: &[Loop]) -> Vec<Ev
 /// Some regular steps in a row, from the middle of the loop on.
 fn examples(one: &Loop) -> Vec<Range<u32>> {
     let middle = one.steps.len() / 2;
+    // Threads may keep pace with each other, so that a step has the same part of each one's iteration and lacks the rest.
+    if one.is_concurrent {
+        let runs = one.steps.chunk_by(|step, next| step.end == next.start);
+        let longest = runs.max_by_key(|run| run.len()).map(|run| &run[run.len().saturating_sub(MAX_THREADS)..]);
+        return Vec::from_iter(longest.map(|run| run[0].start..run[run.len() - 1].end));
+    }
     let regular = (middle..one.steps.len()).filter(|step| !one.is_irregular[*step]).take(EXAMPLES);
     let steps = Vec::from_iter(regular.map(|step| one.steps[step].clone()));
     if steps.is_empty() { Vec::from_iter(one.steps.get(middle).cloned()) } else { steps }
