@@ -4,7 +4,7 @@ import re
 
 import pytest
 from harness import BINARY, PYTHON, TEN_KERNELS
-from toolchain import ROOT, compile_once, digest
+from toolchain import PROGRAMS, ROOT, compile_once, digest
 
 BENCH = ROOT / "scripts" / "bench"
 
@@ -31,6 +31,14 @@ def test_the_long_run_counts_every_kernel_and_finds_its_steps(kerntap, how):
     output = bench(kerntap, "long", "--steps", "50", *how).stdout
     assert output.startswith("17,100 kernels")
     assert "report of 50 listed steps" in output
+
+
+def test_the_report_is_measured_on_a_recording_from_the_fake_script(kerntap):
+    kerntap.install(driver=False, cupti=False)
+    record = [BINARY, "-o", "large.ktap", PYTHON, PROGRAMS / "long_run.py", "2000"]
+    kerntap.bare([ROOT / "scripts" / "fake", *record])
+    assert kerntap.trace("large.ktap").totals["kernels"] == 2000
+    assert "large.ktap" in bench(kerntap, "report", "large.ktap").stdout
 
 
 def test_the_start_is_measured_with_and_without_cuda(kerntap):
