@@ -32,6 +32,8 @@ RULES = [
     "unfused-optimizer",
     "unstable-steps",
 ]
+# The rule that should find each planted fault.
+FAULTS = {rule: rule for rule in RULES} | {"default-optimizer": "unfused-optimizer"}
 # Each of these sums up all the finer counters of its input type.
 TENSOR_COUNTERS = [
     f"sm__ops_path_tensor_src_{source}.sum"
@@ -95,8 +97,7 @@ JOBS = {
     "inference": job("torch_inference.py"),
     "inference-bare": job("torch_inference.py", tool=BARE),
     "healthy": job("torch_faults.py", "healthy", "mended"),
-    "default-optimizer-planted": job("torch_faults.py", "default-optimizer", "planted"),
-    **{f"{rule}-{state}": job("torch_faults.py", rule, state) for rule in RULES for state in ("planted", "mended")},
+    **{f"{case}-{state}": job("torch_faults.py", case, state) for case in FAULTS for state in ("planted", "mended")},
 }
 
 
@@ -222,14 +223,12 @@ def listed(advice):
 
 
 def fault(case, rule):
-    return pytest.param(case, rule, id=case, marks=judging(f"{case}-planted", f"{rule}-mended"))
+    return pytest.param(case, rule, id=case, marks=judging(f"{case}-planted", f"{case}-mended"))
 
 
-@pytest.mark.parametrize(
-    ("case", "rule"), [*(fault(rule, rule) for rule in RULES), fault("default-optimizer", "unfused-optimizer")]
-)
+@pytest.mark.parametrize(("case", "rule"), [fault(case, rule) for case, rule in FAULTS.items()])
 def test_advice_finds_the_fault_and_its_cost(recordings, figure, case, rule):
-    names = f"{case}-planted", f"{rule}-mended"
+    names = f"{case}-planted", f"{case}-mended"
     average = "mean_ns" if rule == "unstable-steps" else "median_ns"
     before, after = (recordings.measured(name)[average] for name in names)
     figure(f"step {ms(before)} planted, {ms(after)} mended: {ms(before - after)} saved")

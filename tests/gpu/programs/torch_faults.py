@@ -173,18 +173,19 @@ def allocation(mended):
     return step
 
 
-def adam(**options):
-    trainer = perceptron(width=2048, depth=32, batch=4096, dtype=torch.float32, autocast=True)
+def adam(width, depth, **options):
+    trainer = perceptron(width=width, depth=depth, batch=4096, dtype=torch.float32, autocast=True)
     trainer.optimizer = torch.optim.Adam(trainer.model.parameters(), lr=1e-5, **options)
     return trainer.step
 
 
 def unfused_optimizer(mended):
-    return adam(fused=True) if mended else adam(foreach=False)
+    return adam(2048, 32, fused=True) if mended else adam(2048, 32, foreach=False)
 
 
 def default_optimizer(mended):
-    return adam(fused=True) if mended else adam()
+    """The fix saves GPU time, which shows only in a GPU-bound step. Few layers keep it so on a slow host."""
+    return adam(4096, 8, fused=True) if mended else adam(4096, 8)
 
 
 def unstable_steps(mended):
