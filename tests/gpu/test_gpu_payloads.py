@@ -53,11 +53,11 @@ def test_overlapping_groups_are_paired_by_communicator(recordings: Recordings, f
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize(("mode", "graphs"), [("trace", True), ("sample", False)])
+@pytest.mark.parametrize(("mode", "graphs"), [("trace", True), ("sample", True), ("sample", False)])
 def test_flax_kernels_have_their_module_and_line(
     recordings: Recordings, figure: Figure, mode: str, graphs: bool
 ) -> None:
-    name = f"flax-{mode}"
+    name = f"flax-{mode}" if graphs else f"flax-launched-{mode}"
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": "cuda"}
     if not graphs:
         environment["XLA_FLAGS"] = "--xla_gpu_enable_command_buffer="

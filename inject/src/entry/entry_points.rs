@@ -211,6 +211,12 @@ hooks! {
         (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) => |real, _| driver_calls::begin_capture(real);
     end_capture: cuStreamEndCapture | cuStreamEndCapture_ptsz, (stream: Handle, graph: *mut Handle)
         => |real, _| driver_calls::end_capture(real());
+    add_kernel_node: cuGraphAddKernelNode | cuGraphAddKernelNode_v2 | cuGraphAddChildGraphNode,
+        (out: *mut Node, graph: Handle, c: usize, d: usize, e: usize)
+        => |real, _| graph_calls::node_added(real(), Graph::of_program(graph), || *out);
+    add_other_node: cuGraphAddMemcpyNode | cuGraphAddMemsetNode | cuGraphAddNode | cuGraphAddNode_v2,
+        (out: *mut Node, graph: Handle, c: usize, d: usize, e: usize, f: usize)
+        => |real, _| graph_calls::node_added(real(), Graph::of_program(graph), || *out);
     instantiate: cuGraphInstantiate | cuGraphInstantiate_v2 | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams
         | cuGraphInstantiateWithParams_ptsz,
         (out: *mut Handle, source: Handle, c: usize, d: usize, e: usize)

@@ -16,7 +16,7 @@ use super::executable::Executable;
 use super::model::{Model, Update};
 use super::refusal::Refusal;
 use super::shared::{ContextKey, Shared};
-use crate::cuda::{CuResult, Graph, Handle, Launch};
+use crate::cuda::{CuResult, Graph, Handle, Launch, Node};
 use crate::os;
 use crate::recorder::{Recorder, Thread, guard};
 use crate::sink::Event;
@@ -120,12 +120,30 @@ impl Graphs {
             if shape == NO_SHAPE && captured.lock().contains(graph, node) {
                 return;
             }
-            let time = os::now();
-            let call = thread.describe(recorder, time, time, true);
-            let (thread, origin) = (call.thread, call.origin);
-            let id = captured.lock().add(graph, node, shape, origin.site);
-            recorder.sink.send(Event::GraphNode(GraphNode { id, original: 0, thread, time: os::now(), origin }));
+            self.record_site(recorder, thread, graph, node, Some(shape));
         });
+    }
+
+    /// Records the call site of a node that the program has added by itself, as XLA does.
+    pub fn node_added(&self, recorder: &'static Recorder, thread: &mut Thread, graph: Graph, node: Node) {
+        if Self::are_wanted(recorder) && self.shared().budgets.reading.has_plenty() {
+            self.shared().budgets.reading.pay_for(|| self.record_site(recorder, thread, graph, node, None));
+        }
+    }
+
+    fn record_site(
+        &self,
+        recorder: &'static Recorder,
+        thread: &mut Thread,
+        graph: Graph,
+        node: Node,
+        shape: Option<[[u32; 3]; 2]>,
+    ) {
+        let time = os::now();
+        let call = thread.describe(recorder, time, time, true);
+        let (thread, origin) = (call.thread, call.origin);
+        let id = self.shared().captured.lock().add(graph, node, shape, origin.site);
+        recorder.sink.send(Event::GraphNode(GraphNode { id, original: 0, thread, time: os::now(), origin }));
     }
 
     /// The program is about to destroy a graph that is not executable.

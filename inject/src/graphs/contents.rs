@@ -92,7 +92,7 @@ impl Contents {
             }
             let capture = match kind {
                 NodeKind::Kernel(kernel) => find(node, [kernel.grid, kernel.block]),
-                NodeKind::Transfer(_) => find(node, NO_SHAPE),
+                NodeKind::Transfer(_) | NodeKind::Child(_) => find(node, NO_SHAPE),
                 _ => None,
             };
             let work = self.define_work(recorder, &kind)?;
@@ -193,9 +193,19 @@ impl Contents {
                 *earlier += first;
             }
             has_changed |= (old.work, old.parent, &old.dependencies) != (entry.work, entry.parent, &entry.dependencies);
-            *old = Entry { is_replaced: true, ..entry };
+            *old = Entry { is_replaced: true, capture: old.capture, ..entry };
         }
         Ok(has_changed)
+    }
+
+    /// The driver copies a child graph as it is added, so its nodes get the call that added it.
+    pub fn pass_captures_to_children(&mut self) {
+        // Backwards, each child graph node comes before its nodes.
+        for place in (0..self.entries.len()).rev() {
+            if let Some(parent) = self.entries[place].parent {
+                self.entries[place].capture = self.entries[parent as usize].capture;
+            }
+        }
     }
 
     /// Points every entry at its node in a clone of the graph that was read. Nothing changes if one is not found.

@@ -101,6 +101,7 @@ impl Model {
                 }
             }
         });
+        contents.pass_captures_to_children();
         Self { contents: Some(contents), twin, places, ..Self::unknown(Refusal::CallFailed) }
     }
 

@@ -2,7 +2,7 @@
 //! window too, as a graph may run much later.
 
 use super::state::Session;
-use crate::cuda::{CuResult, Graph, Handle, Launch, resolve_stream};
+use crate::cuda::{CuResult, Graph, Handle, Launch, Node, resolve_stream};
 use crate::graphs::{Graphs, Update};
 use crate::recorder::guard;
 
@@ -32,6 +32,14 @@ pub unsafe fn around_unrecorded_launch(
         launch.stream = resolve_stream(launch.stream, per_thread);
         // SAFETY: the driver has just accepted the launch, and is asked whether its stream is being captured.
         guard::enter(|thread| unsafe { graphs.launch_captured(recorder, thread, &launch) });
+    }
+    result
+}
+
+/// `node` reads the new node, and is called only if the call that adds it has succeeded.
+pub fn node_added(result: CuResult, graph: Graph, node: impl FnOnce() -> Node) -> CuResult {
+    if let (0, Some(Session { recorder, graphs, .. })) = (result, Session::current()) {
+        guard::enter(|thread| graphs.node_added(recorder, thread, graph, node()));
     }
     result
 }

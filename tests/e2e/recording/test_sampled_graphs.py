@@ -166,6 +166,14 @@ def test_a_graph_that_cannot_be_cloned_is_timed_whole(kerntap, build, case, reas
     assert times == {"(graph 1)": pytest.approx(120 * 62_000, rel=0.1)}
 
 
+@pytest.mark.parametrize("environment", [{}, {"FAKE_CUDA_HIDES_CHILD_NODES": 1}], ids=["found", "hidden"])
+def test_a_node_has_the_line_that_added_it_or_its_child_graph(kerntap, build, environment):
+    trace, _ = record_case(kerntap, build, "child-update", env=environment)
+    source = (ROOT / "tests/programs/graph_edits.c").read_text().splitlines()
+    kernels = {source[row["line"] - 1].split("(")[1]: row["kernels"] for row in trace.rows("lines")}
+    assert kernels == {"cuGraphAddKernelNode": 4 * 120, "cuGraphAddChildGraphNode": 4 * 120}
+
+
 def test_a_child_graph_is_updated_although_its_nodes_are_not_found_in_the_clone(kerntap, build):
     trace, clones = record_case(kerntap, build, "child-update", env={"FAKE_CUDA_HIDES_CHILD_NODES": 1})
     assert (trace.notes, trace.calls["other"], clones >= 4) == ([], 80, True)
