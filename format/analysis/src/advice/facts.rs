@@ -125,10 +125,11 @@ impl<'s, 'a> Facts<'s, 'a> {
             median(before.iter().zip(after).map(|(before, after)| before.step_ns() - after.step_ns())).unwrap_or(0.0)
         };
         let [for_expected, recorded, unprofiled] = &self.baselines;
-        let mut expected_ns = saved(for_expected, expected.run(self.is_stretched.then_some(self.profiler)));
-        if self.has_loop && !self.is_stretched && matches!(self.profiler, Profiler::Kerntap) {
-            expected_ns = expected_ns.min(saved(unprofiled, expected.run(Some(self.profiler))));
-        }
+        // Even a cost that a GPU-bound step hides would limit the step once the GPU has less to do.
+        let expected_ns = match self.has_loop && matches!(self.profiler, Profiler::Kerntap) {
+            true => saved(unprofiled, expected.run(Some(self.profiler))),
+            false => saved(for_expected, expected.run(self.is_stretched.then_some(self.profiler))),
+        };
         let worst_ns = saved(recorded, worst.run(None)).min(saved(unprofiled, worst.run(Some(self.profiler))));
         let at_bounds =
             self.error_bounds.iter().map(|(sign, before)| saved(before, worst.at_error_bound(*sign).run(None)));
