@@ -2,12 +2,15 @@
 //!
 //! A kind is a function, its shape and its stream, together with the three launches before. That identifies a position
 //! in the step, and tells apart the matmuls of several sizes that one kernel runs with one grid.
+//!
+//! Where shapes vary, every launch is of a new kind. It is then timed on the schedule of its sequence, which is the same
+//! four functions without their shapes. If that is new too, it is timed on the schedule of its function.
 
 use foldhash::HashMap;
 use kerntap_trace::{Job, Place, WorkId};
 
 use super::names::KernelNames;
-use super::schedule::{Budget, Schedule};
+use super::schedule::{Budget, Need, Schedule};
 use crate::cuda::{Driver, Launch};
 use crate::key::Key;
 use crate::os;
@@ -23,8 +26,9 @@ pub struct Kinds {
     kinds: Vec<(Key, Kind, u32)>,
     last: u32,
     previous: [Key; 3],
+    previous_targets: [usize; 3],
     places: HashMap<Key, u32>,
-    /// By function alone. It serves the launches of a kind that is new, which in some programs are all.
+    sequences: HashMap<Key, Kind>,
     functions: HashMap<Key, Kind>,
 }
 
@@ -52,8 +56,9 @@ pub struct DueTiming {
 
 pub struct Found {
     key: Key,
-    /// Only for a kind that is new.
-    function: Option<Key>,
+    /// The keys of the sequence and the function, only for a kind that is new.
+    fallbacks: Option<[Key; 2]>,
+    is_new_sequence: bool,
     pub is_new_function: bool,
     pub work: Option<WorkId>,
     /// Set if this launch should be timed.
@@ -69,17 +74,19 @@ impl Kinds {
         let [first, second, third] = self.previous;
         let key = shape.after(first.after(second.after(third)));
         self.previous = [shape, first, second];
+        let targets = self.previous_targets;
+        self.previous_targets = [target as usize, targets[0], targets[1]];
 
         let expected = self.kinds.get(self.last as usize).map(|(.., next)| *next);
         let expected = expected.filter(|place| self.kinds[*place as usize].0 == key);
         let Some(place) = expected.or_else(|| self.look_up(key)) else {
-            return self.find_function(key, Key::of(function), budget);
+            return self.find_fallback(key, [Key::of((function, targets)), Key::of(function)], budget);
         };
         self.last = place;
         let (_, kind, next) = &mut self.kinds[place as usize];
         let (work, due, next) = (Some(kind.work), kind.tick(budget), *next);
         os::prefetch(&self.kinds[next as usize]);
-        Found { key, function: None, is_new_function: false, work, due }
+        Found { key, fallbacks: None, is_new_sequence: false, is_new_function: false, work, due }
     }
 
     #[inline(never)]
@@ -90,12 +97,14 @@ impl Kinds {
     }
 
     #[cold]
-    fn find_function(&mut self, key: Key, function: Key, budget: &Budget) -> Found {
-        let known = self.functions.get_mut(&function);
+    fn find_fallback(&mut self, key: Key, fallbacks: [Key; 2], budget: &Budget) -> Found {
+        let in_sequence = self.sequences.get_mut(&fallbacks[0]);
+        let is_new_sequence = in_sequence.is_none();
+        let known = in_sequence.or_else(|| self.functions.get_mut(&fallbacks[1]));
         let is_new_function = known.is_none();
         // A first launch may load its code, and wait for the GPU to do so. It may also be the only one.
         let due = known.map_or(Some(DueTiming { work: None, may_gate: false }), |kind| kind.tick(budget));
-        Found { key, function: Some(function), is_new_function, work: None, due }
+        Found { key, fallbacks: Some(fallbacks), is_new_sequence, is_new_function, work: None, due }
     }
 
     /// # Safety
@@ -110,13 +119,14 @@ impl Kinds {
         (launch, place): (&Launch, Option<Place>),
         found: &Found,
     ) -> Option<WorkId> {
-        let function = found.function?;
+        let [sequence, function] = found.fallbacks?;
         let &Launch { target, grid, block, shared: dynamic_shared_bytes, .. } = launch;
         let job = match launch.is_graph {
             true => Job::Graph { id: names.graph_id(target) },
             false => {
                 // SAFETY: the caller's promise.
                 let name = unsafe { names.id(sink, driver, target) }?;
+                budget.add_for_kernel(name);
                 Job::Kernel { name, grid, block, dynamic_shared_bytes, static_shared_bytes: None, registers: None }
             }
         };
@@ -126,18 +136,21 @@ impl Kinds {
             self.kinds.clear();
             self.places.clear();
         }
-        if self.functions.len() >= MAX_KINDS {
-            self.functions.clear();
+        for fallbacks in [&mut self.sequences, &mut self.functions] {
+            if fallbacks.len() >= MAX_KINDS {
+                fallbacks.clear();
+            }
         }
         // Holding back a kernel that other GPUs wait for would hold up all of them.
         let is_collective = || {
             // SAFETY: the caller's promise.
             !launch.is_graph && unsafe { names.with_name(driver, target, kerntap_trace::is_communication_kernel) }
         };
-        let new = || Kind { work, may_gate: !is_collective(), schedule: Schedule::default() };
-        let mut kind =
-            Kind { work, schedule: Schedule::default(), ..*self.functions.entry(function).or_insert_with(new) };
-        kind.schedule.renew(work, budget);
+        let new = || Kind { work, may_gate: !is_collective(), schedule: Schedule::new(work, Need::Function, budget) };
+        let may_gate = self.functions.entry(function).or_insert_with(new).may_gate;
+        let need = if found.is_new_function { Need::Function } else { Need::Position };
+        let kind = Kind { work, may_gate, schedule: Schedule::new(work, need, budget) };
+        self.sequences.entry(sequence).or_insert(kind);
         self.last = self.kinds.len() as u32;
         self.places.insert(found.key, self.last);
         self.kinds.push((found.key, kind, self.last));
@@ -147,8 +160,11 @@ impl Kinds {
     /// The launch was timed.
     #[cold]
     pub fn reschedule(&mut self, found: &Found, budget: &Budget) {
-        let kind = match found.function {
-            Some(function) => self.functions.get_mut(&function),
+        let kind = match found.fallbacks {
+            // That timing had no gate, so the next launch is timed too.
+            _ if found.is_new_function => None,
+            Some([_, function]) if found.is_new_sequence => self.functions.get_mut(&function),
+            Some([sequence, _]) => self.sequences.get_mut(&sequence),
             None => self.kinds.get_mut(self.last as usize).map(|(_, kind, _)| kind),
         };
         if let Some(kind) = kind {

@@ -8,4 +8,4 @@ mod schedule;
 pub use call_kinds::{CallKind, CallKinds};
 pub use kinds::{DueTiming, Kinds};
 pub use names::KernelNames;
-pub use schedule::{Budget, Schedule};
+pub use schedule::{Budget, Need, Schedule};

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::gate::{Gate, Watchdog, Word};
 use crate::cuda::{CuResult, CudaEvent, Elapsed, Events, Handle};
-use crate::kernels::{Budget, DueTiming};
+use crate::kernels::{Budget, DueTiming, Need};
 use crate::os;
 use crate::recorder::{Recorder, spawn};
 use crate::sink::Event;
@@ -104,7 +104,7 @@ impl Timer {
         }
         // SAFETY: the caller's promise.
         let runs = unsafe { recorder.driver.is_capturing(stream) } == Some(false);
-        let is_paid = due.work.is_some() || self.budget.take_extra();
+        let is_paid = due.work.is_some() || self.budget.take_extra(Need::Function);
         let index = self.context(recorder, state)?;
         if !runs || !is_paid {
             return None;

@@ -43,20 +43,75 @@ def test_counts_are_exact_and_times_match_a_trace(kerntap, write_program):
     assert sampled.path.stat().st_size < traced.path.stat().st_size
 
 
-def test_a_short_loop_after_an_autotuner_has_timings_of_its_own(kerntap, write_program):
-    program = write_program("""
+# So many shapes, each run a few times, use up the extra timings.
+TUNING = """
+        for blocks in range(1, 6001):
+            for _ in range(8):
+                gpu.launch_blocks("candidate", 2000, blocks)
+            gpu.sync()
+"""
+
+
+@pytest.mark.parametrize("tuning", ["", TUNING], ids=["once-each", "repeatedly"])
+def test_a_short_loop_after_an_autotuner_has_timings_of_its_own(kerntap, write_program, tuning):
+    program = write_program(f"""
         import random
 
         for candidate in random.Random(0).choices(range(100), k=8000):
-            gpu.launch(f"candidate_{candidate}", 2000)
+            gpu.launch(f"candidate_{{candidate}}", 2000)
+        {tuning}
         for step in range(20):
             for layer, ns in enumerate([5000, 40_000, 10_000, 80_000] * 3):
-                gpu.launch(f"norm_{layer}", 2000)
+                gpu.launch(f"norm_{{layer}}", 2000)
                 gpu.launch("gemm", ns)
             gpu.sync()
     """)
     totals = kerntap.record(program, *SAMPLE).column("kernels", "total_ns")
     assert totals["gemm"] == pytest.approx(20 * 3 * 135_000, rel=0.02)
+
+
+def test_a_capped_grid_is_estimated_for_each_of_its_places_where_shapes_vary(kerntap, write_program):
+    program = write_program("""
+        for step in range(40):
+            for layer in range(12):
+                gpu.launch_blocks(f"fill_{layer}", 2000, 1000 + step)
+                if layer == 7:
+                    gpu.launch_blocks("index_add", MS, 1056)
+                else:
+                    gpu.launch_blocks("index_add", 20_000, 1056)
+            gpu.sync()
+    """)
+    totals = kerntap.record(program, *SAMPLE).column("kernels", "total_ns")
+    assert totals["index_add"] == pytest.approx(40 * (MILLISECOND + 11 * 20_000), rel=0.02)
+
+
+def test_the_error_bar_covers_a_wait_for_another_streams_kernel(kerntap):
+    def error_percent(second_stream):
+        program = python(f"""
+            for _ in range(30):
+                gpu.launch("blur", 2_000_000, stream=1)
+                gpu.launch("blur", 4_000_000, stream={second_stream})
+                gpu.launch("checksum")
+                gpu.sync()
+        """)
+        trace = kerntap.record(program, *SAMPLE, output=f"{second_stream}.ktap")
+        return trace.column("kernels", "error_percent")["blur"]
+
+    # On its own stream, the second may have waited for the first and then run for 2 ms too.
+    assert error_percent(2) > 25
+    assert error_percent(1) < 15
+
+
+def test_kernels_that_were_never_timed_have_a_note(kerntap):
+    program = python("""
+        gpu.launch("timed", 5000, count=10, stream=2)
+        with gpu.capture():
+            gpu.launch("beside a capture", 5000, count=10, stream=2)
+    """)
+    trace = kerntap.record(program, *SAMPLE)
+    assert trace.column("kernels", "total_ns") == {"timed": 50_000, "beside a capture": None}
+    assert trace.message("untimed-kernels").startswith("10 launches")
+    assert "10 without times" in trace.stderr
 
 
 def test_estimates_are_marked(kerntap, write_program):

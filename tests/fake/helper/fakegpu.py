@@ -36,6 +36,10 @@ def launch(name, ns=1000, count=1, stream=0):
     _check(_library.gpu_launch(os.fsencode(name), _u64(ns), _u64(count), stream))
 
 
+def launch_blocks(name, ns, blocks):
+    _check(_library.gpu_launch_blocks(os.fsencode(name), _u64(ns), blocks))
+
+
 def launch_faulting(name, stream=0):
     """The fake driver takes this duration for an illegal address."""
     launch(name, 700700, stream=stream)

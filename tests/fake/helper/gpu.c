@@ -34,6 +34,11 @@ int gpu_launch(const char *name, uint64_t ns, uint64_t count, int stream) {
     return result;
 }
 
+int gpu_launch_blocks(const char *name, uint64_t ns, unsigned blocks) {
+    void *args[] = {&ns};
+    return cudaLaunchKernel(fakeRegisterKernel(name), (dim3){blocks, 1, 1}, (dim3){128, 1, 1}, args, 0, stream_of(0));
+}
+
 int gpu_copy(int direction, uint64_t bytes, int stream) {
     return cudaMemcpyAsync(NULL, NULL, bytes, direction, stream_of(stream));
 }

@@ -17,6 +17,9 @@ int gpu_load_cubin(const void *image);
 // Launches the named kernel `count` times, each lasting `ns`, with grid (4, 2, 1) and block (128, 1, 1).
 int gpu_launch(const char *name, uint64_t ns, uint64_t count, int stream);
 
+// Launches it once on the default stream, with a grid of so many blocks.
+int gpu_launch_blocks(const char *name, uint64_t ns, unsigned blocks);
+
 // Copies and memsets take one nanosecond for each byte.
 int gpu_copy(int direction, uint64_t bytes, int stream);
 int gpu_memset(uint64_t bytes, int stream);

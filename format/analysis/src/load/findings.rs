@@ -36,6 +36,8 @@ pub struct Findings {
     pub ungated: u64,
     /// Sample mode did not time them, and no other call's time can stand in.
     pub untimed_collectives: u64,
+    /// In sample mode, the launches of kernels that ran repeatedly and have no timing.
+    pub never_timed: u64,
     pub unlisted: f64,
     /// The slowdowns among those launches that are listed, and those that are not.
     pub slow_windows: usize,
@@ -56,7 +58,7 @@ pub struct Findings {
 impl Health {
     pub(super) fn new(mode: Option<RecordingMode>, processes: usize, findings: Findings) -> Self {
         let counter_notes = [disturbed(&findings), no_counters(&findings)];
-        let trouble_notes = [untimed(&findings), resolved_hang(&findings.resolved_hangs)];
+        let trouble_notes = [untimed(&findings), never_timed(&findings), resolved_hang(&findings.resolved_hangs)];
         let Findings { mut notes, dropped, missing_processes, cut_short, without_times, misplaced, .. } = findings;
         let has = |notes: &[Note], id: &str| notes.iter().any(|note| note.id == id);
         if (missing_processes > 0 || findings.empty) && !has(&notes, "damaged") && !has(&notes, "write-failed") {
@@ -161,7 +163,7 @@ impl Health {
         }
         let mut seen = foldhash::HashSet::default();
         notes.retain(|note| seen.insert((note.id.clone(), note.message.clone())));
-        Self { mode, processes, complete, dropped, untimed: findings.untimed_kernels, notes }
+        Self { mode, processes, complete, dropped, untimed: findings.untimed_kernels + findings.never_timed, notes }
     }
 }
 
@@ -180,6 +182,16 @@ fn untimed(findings: &Findings) -> Option<Note> {
         parts.join(", and ")
     );
     (!parts.is_empty()).then(|| Note::new(NoteId::UntimedKernels, message))
+}
+
+fn never_timed(findings: &Findings) -> Option<Note> {
+    let message = format!(
+        "{} launches are of kernels that sample mode never got to time. They are counted, but the GPU seems idle \
+         while they run\n\
+         try: --mode trace, or a longer run",
+        count(findings.never_timed)
+    );
+    (findings.never_timed > 0).then(|| Note::new(NoteId::UntimedKernels, message))
 }
 
 fn resolved_hang(hangs: &[(u32, u64)]) -> Option<Note> {

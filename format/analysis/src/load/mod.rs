@@ -41,7 +41,6 @@ mod shapes;
 mod shared;
 mod simulate;
 mod site_inference;
-mod size_curve;
 mod slow_launches;
 mod unclosed_ranges;
 mod unfinished;

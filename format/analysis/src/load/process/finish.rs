@@ -7,7 +7,7 @@ use kerntap_trace::{self as trace, Nanos, TextId, ThreadId};
 use super::{ProcessLoader, SAMPLED_CALLS};
 use crate::load::attribute::{Gathered, OwnerLayers, attribute};
 use crate::load::call_sites::CallSite;
-use crate::load::estimate::estimate;
+use crate::load::estimate::{allow_for_other_streams, estimate};
 use crate::load::findings::Findings;
 use crate::load::join::{join, order_by_start};
 use crate::load::launched::Seen;
@@ -178,8 +178,9 @@ impl ProcessLoader {
         }
         let host_facts = self.sampled_calls.finish(&mut process, relative);
         if self.launches > 0 {
-            estimate(&mut process, &self.timings, &self.earlier_timings, relative, shared);
+            let shortest = estimate(&mut process, &self.timings, &self.earlier_timings, relative, shared);
             simulate(&mut process, &host_facts);
+            allow_for_other_streams(&mut process, &shortest);
         }
         if !unlisted.is_empty() {
             shared.findings.unlisted += unlisted.iter().map(|(_, count)| *count as f64).sum::<f64>();
