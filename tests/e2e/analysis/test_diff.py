@@ -6,6 +6,7 @@ import json
 
 import pytest
 from harness import TEN_KERNELS, python
+from simulated_run import SimulatedRun
 
 # The steps queue behind a long kernel, so that their times owe nothing to the host.
 MODEL = """
@@ -98,3 +99,19 @@ def test_an_empty_recording_does_not_pass_a_check(kerntap):
     assert "no times to compare" in diff(kerntap).stdout
     assert "needs GPU times" in diff(kerntap, "--fail-over", "5", status=2).stderr
     assert "after.ktap" in kerntap.run("diff", "before.ktap", "no/after.ktap", status=2).stderr
+
+
+@pytest.mark.parametrize(("slower", "is_doubted"), [(range(100), True), ([7], False)], ids=["everywhere", "one-layer"])
+def test_a_host_that_is_slower_everywhere_is_doubted(kerntap, slower, is_doubted):
+    for name, extra_us in ("before", 0), ("after", 2000 / len(slower)):
+        run = SimulatedRun()
+        for step in range(20):
+            with run.step(step):
+                for layer in range(100):
+                    with run.module(f"Layer{layer}"):
+                        run.think(50 + (extra_us if layer in slower else 0))
+                        run.launch(f"kernel_{layer}", 3)
+        (kerntap.folder / f"{name}.json").write_text(json.dumps(run.trace()))
+    screen = kerntap.run("diff", "before.json", "after.json").stdout
+    assert "slower (medians" in screen
+    assert ("A host that was busier" in screen) == is_doubted

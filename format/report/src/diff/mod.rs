@@ -143,13 +143,20 @@ fn write_text(comparison: &Comparison, request: &Request, page: &mut Page) -> io
         let top = request.top.or(Some(SCREEN_ROWS));
         page.table(steps(comparison, true), None)?;
         // A wait that only moved from one layer to another explains nothing.
-        if comparison.parts().iter().any(|(part, change)| *part == "idle" && change.verdict().is_change()) {
-            page.table(host(comparison, true), top)?;
-        }
+        let idle_changed =
+            comparison.parts().iter().any(|(part, change)| *part == "idle" && change.verdict().is_change());
+        let is_unexplained = idle_changed && !page.table(host(comparison, true), top)?;
         let has_layers = comparison.sides.iter().all(|side| side.selection.profile.has_layers());
         let shows_layers = has_layers && page.table(layers(comparison, true), top)?;
         if !page.table(kernels(comparison, true), top)? && !shows_layers {
             page.paragraph("No kernel or layer changed by more than the noise.")?;
+            if is_unexplained {
+                page.line(
+                    "The idle time changed, but at no one place in the program. A host that was busier during one of \
+                     the runs does that too, so record both again before you rely on this.",
+                    0,
+                )?;
+            }
         }
     } else {
         page.table(table_of(comparison, request.view), request.top)?;
