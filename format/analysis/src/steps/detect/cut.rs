@@ -9,6 +9,9 @@ use super::sequence::Sequence;
 use crate::profile::StackId;
 use crate::{LineId, Process, Profile};
 
+/// A scrap has less than one part in this many of the launches of a usual iteration.
+const SCRAP_PART: usize = 20;
+
 /// One end of an iteration: a token that occurs once between the anchor and that end, and what lies beyond it.
 #[derive(Clone, Copy)]
 struct Edge {
@@ -83,6 +86,11 @@ pub fn cut(profile: &Profile, process: &Process, sequence: &Sequence, one: &Cand
         let mut start = lead.find(one, anchor, |from| sequence.occurrences(floor..from).rev());
         let last = tail.find(one, anchor, |from| sequence.occurrences(from + 1..limit));
         let end = sequence.occurrences(last + 1..limit).next().map_or(limit, |(call, _)| call);
+        // An inferred call site can make the first launches of another loop's iteration look like one of this loop.
+        let is_scrap = || sequence.occurrences(start..end).count() * SCRAP_PART < one.length as usize;
+        if process.is_sampled && end < sequence.end() && sequence.is_claimed(end) && is_scrap() {
+            continue;
+        }
         // Where an iteration begins or ends with an inner loop, that may have run longer than usual.
         if let Some(previous) = iterations.last_mut().filter(|previous| previous.end == floor && floor < start) {
             let between = || sequence.occurrences(floor..start);
