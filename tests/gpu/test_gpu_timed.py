@@ -285,6 +285,22 @@ def test_fp16_inference_is_barely_slowed(recordings, figure):
     assert 0 <= overhead <= 0.05 * bare
 
 
+def without_interruptions(trace):
+    """The rows of `kernels`. A launch that took a millisecond more than any other of its kernel counts as the next longest.
+
+    The other programs' contexts get a turn on the GPU now and then, and a trace books it to the kernel that was running.
+    """
+    durations = defaultdict(list)
+    for launch in trace.rows("launches"):
+        durations[launch["mangled"]].append(launch["duration_ns"])
+    rows = []
+    for row in trace.rows("kernels"):
+        longest = sorted(durations[row["mangled"]])[-2:]
+        excess = longest[-1] - longest[0]
+        rows.append(row | {"total_ns": row["total_ns"] - (excess if excess > 1e6 else 0)})
+    return sorted(rows, key=lambda row: -row["total_ns"])
+
+
 def against_trace(name, other="sampled"):
     return pytest.param(
         name, f"{name}-{other}", id=f"{name}-{other}", marks=judging(f"{name}-traced", f"{name}-{other}")
@@ -300,7 +316,8 @@ def test_samples_agree_with_a_trace(recordings, figure, name, other):
     # The driver may run a graph's copy or memset as a kernel of its own, which only a trace sees as one.
     calls = {name: count for name, count in traced.calls.items() if not re.match(r"mem(cpy|set)\d", name)}
     require("graphs-whole" not in sampled.notes, f"a graph was not cloned: {sampled.health}")
-    top = [(row, estimates[row["mangled"]]) for row in traced.rows("kernels") if row["mangled"] in calls][:20]
+    rows = without_interruptions(traced)
+    top = [(row, estimates[row["mangled"]]) for row in rows if row["mangled"] in calls][:20]
     errors = [(estimate["total_ns"] or 0) / row["total_ns"] - 1 for row, estimate in top]
     wrong = [
         f"{error:+.1%} of {row['total_ns'] // row['calls']} ns x {row['calls']}: {row['name'][:80]}"

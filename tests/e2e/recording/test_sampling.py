@@ -85,6 +85,18 @@ def test_a_capped_grid_is_estimated_for_each_of_its_places_where_shapes_vary(ker
     assert totals["index_add"] == pytest.approx(40 * (MILLISECOND + 11 * 20_000), rel=0.02)
 
 
+def test_the_handover_from_a_download_is_not_counted_as_the_next_kernels_time(kerntap):
+    program = python("""
+        for _ in range(50):
+            gpu.launch("after a download", 2000)
+            gpu.launch("after a kernel", 2000)
+            gpu.copy(gpu.DEVICE_TO_HOST, 4)
+            gpu.sync()
+    """)
+    medians = kerntap.record(program, *SAMPLE).column("kernels", "median_ns")
+    assert medians == {"after a download": 2000, "after a kernel": 2000}
+
+
 def test_the_error_bar_covers_a_wait_for_another_streams_kernel(kerntap):
     def error_percent(second_stream):
         program = python(f"""

@@ -20,6 +20,7 @@ struct CUstream_st {
     CUgraph capture;
     _Atomic uint64_t submitted;
     _Atomic uint64_t marked_after; // What `submitted` was at the last stream write.
+    uint64_t downloaded_at, handed_over_at; // The same at the last download, and at the last kernel that followed one.
     const _Atomic uint32_t *gate; // The stream is held while this is below `gate_value`.
     uint32_t gate_value;
     uint64_t ends[QUEUE_DEPTH]; // When the most recent work finishes, as a ring.

@@ -1,11 +1,12 @@
 // Events and shared host memory. Both end with their context.
 //
-// Behind a gate, a pair of events reads 1,280 ns around nothing, and 2,300 ns more than the work between them.
+// Behind a gate, a pair of events reads 1,280 ns around nothing, and 2,300 ns more than the work between them. Around a
+// kernel that follows a download, it reads another 4,000 ns more.
 #include "driver.h"
 
 #include <pthread.h>
 
-enum { EVENT_NS = 1280, AFTER_WORK_NS = 1020, MAX_SHARED = 256 };
+enum { EVENT_NS = 1280, AFTER_WORK_NS = 1020, HANDOVER_NS = 4000, MAX_SHARED = 256 };
 
 struct CUevent_st {
     CUcontext context;
@@ -46,7 +47,8 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
     CUstream stream = stream_resolve(handle, false);
     if (!stream || stream->context != event->context) return LEAVE(CUDA_ERROR_INVALID_HANDLE);
     if (stream->capture) fault("an event was captured into the program's graph");
-    if (stream->submitted != submitted) occupy(stream, AFTER_WORK_NS);
+    if (stream->submitted != submitted)
+        occupy(stream, AFTER_WORK_NS + (stream->handed_over_at == stream->submitted ? HANDOVER_NS : 0));
     submitted = stream->submitted;
     event->stream = stream;
     event->time = occupy(stream, EVENT_NS);

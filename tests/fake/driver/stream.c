@@ -121,7 +121,10 @@ CUresult submit(CUstream handle, bool per_thread, Work work) {
     pthread_mutex_lock(&lock);
     work.start = next_start(stream, work.queued);
     work.end = work.start + work.duration;
+    if (work.kind == WORK_KERNEL && stream->submitted && stream->downloaded_at == stream->submitted)
+        stream->handed_over_at = stream->submitted + 1;
     uint64_t *slot = &stream->ends[stream->submitted++ % QUEUE_DEPTH];
+    if (work.kind == WORK_COPY && work.direction == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH) stream->downloaded_at = stream->submitted;
     uint64_t slot_free_at = *slot;
     *slot = work.end;
     if (!context->fault && fault_of(&work)) {

@@ -8,13 +8,13 @@ use foldhash::{HashMap, HashSet};
 use kerntap_trace::{Timing, is_communication_kernel};
 
 pub use self::error_bars::allow_for_other_streams;
-use self::pool::{Pool, PoolKey, PrecedingOps, are_alike, leave_out_interruptions};
+use self::pool::{Pool, PoolKey, PrecedingOps, leave_out_interruptions};
 use self::size_curve::SizeCurve;
 use super::limits::MAX_DURATION;
 use super::shared::Shared;
 use crate::interner::Interner;
 use crate::loop_map::LoopMap;
-use crate::{GpuOpKind, KernelId, LaunchDesc, Process};
+use crate::{CopyDirection, GpuOpKind, KernelId, LaunchDesc, Process};
 
 /// Around a kernel, a gated pair of events reads this much more than around nothing, besides the kernel's own time.
 /// Fitted to CUPTI's times on sm_90; docs/sampling.md has the method.
@@ -23,6 +23,10 @@ const KERNEL_EXTRA_NS: u64 = 1020;
 const USUAL_BASELINE_NS: u64 = 1280;
 /// That time differs by up to this much between processes whose timings of kernels agree.
 const BASELINE_NOISE_NS: u64 = 100;
+/// A kernel that follows a download on its stream reads about this much longer, as the GPU hands over from its copy
+/// engine. That varies by about as much again, so no such kernel is taken to be shorter than the second figure.
+const HANDOVER_NS: u64 = 4000;
+const USUAL_SHORTEST_NS: u64 = 1000;
 /// Without a gate, the launch delay is measured too.
 const MAX_DELAY_NS: u64 = 15_000;
 /// A kernel's first launch that held up the host for longer was loading its code.
@@ -149,11 +153,12 @@ pub fn estimate(
     let (mut own, mut fairly_timed) = (Vec::new(), HashSet::default());
     let (mut seen, mut first_launches) = (HashSet::default(), HashSet::default());
     let mut seen_on_stream = HashSet::default();
-    let mut last_jobs: LoopMap<_, PrecedingOps> = LoopMap::default();
+    let mut last_jobs: LoopMap<_, (PrecedingOps, Option<u32>)> = LoopMap::default();
     for (index, op) in process.ops.iter().enumerate() {
         let Some(thread) = process.sampled_thread(op) else { continue };
         let (work, job) = (process.work(op), job_of[op.work as usize]);
-        let (kernel, previous) = (work.kernel(), advance(last_jobs.or_default(thread), work, job));
+        let (preceding, last_work) = last_jobs.or_default(thread);
+        let (kernel, previous, last_work) = (work.kernel(), advance(preceding, work, job), last_work.replace(op.work));
         let (number, place) = places.numbered((op.work, previous), StepPosition::default);
         place_of[index] = number;
         place.launches += 1;
@@ -166,7 +171,16 @@ pub fn estimate(
             continue;
         }
         let duration = measured_ns(work.job, timing, offset);
-        let duration = if kernel.is_none() { scaled(duration, share_of_batch(process, index)) } else { duration };
+        let follows_download = kernel.is_some()
+            && last_work.map(|last| &process.works[last as usize]).is_some_and(|last| {
+                last.place == work.place
+                    && matches!(last.job, GpuOpKind::Copy { direction: CopyDirection::DeviceToHost, .. })
+            });
+        let handover_ns = if follows_download && slack_ns == 0 { HANDOVER_NS } else { 0 };
+        let duration = match kernel {
+            Some(_) => duration.saturating_sub(handover_ns).max(duration.min(USUAL_SHORTEST_NS)),
+            None => scaled(duration, share_of_batch(process, index)),
+        };
         let gated = [
             PoolKey::StepPosition(op.work, previous),
             PoolKey::After(job, previous),
@@ -190,6 +204,9 @@ pub fn estimate(
             pool.lacks_gates |= slack_ns > 0 && !is_first_on_stream;
             pool.durations.push(scaled(duration, 1.0 / scale_of[op.work as usize]));
             pool.delay_ns = pool.delay_ns.max(if is_first { slack_ns } else { slack_ns.min(MAX_DELAY_NS) });
+            if matches!(pool_key, PoolKey::StepPosition(..)) {
+                pool.delay_ns = pool.delay_ns.max(handover_ns);
+            }
         }
         if slack_ns == 0 || stands_alone[op.work as usize] || work.job.is_pageable() {
             place.timed += 1;
@@ -203,7 +220,7 @@ pub fn estimate(
         let (job, kernel) = (job_of[work as usize], process.works[work as usize].kernel());
         let (here, after) = (PoolKey::StepPosition(work, previous), PoolKey::After(job, previous));
         // A few timings of this exact position are noisier than many of similar positions, if those agree.
-        let agree = || pools.get(&after).is_some_and(|pool| are_alike(&pool.durations));
+        let agree = || pools.get(&after).is_some_and(Pool::agrees);
         let is_thin = place.timed < ENOUGH_TIMINGS && *agreeing.entry(after).or_insert_with(agree);
         // A copy has no kernel, and the times of other copies say nothing about it.
         let mut by_size = |pool_key: PoolKey| {

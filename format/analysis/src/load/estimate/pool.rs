@@ -12,6 +12,8 @@ const ALIKE_PERCENT: u64 = 15;
 const ALIKE_NS: u64 = 1500;
 const ABOVE_SHORTEST_PERCENT: u64 = 4;
 const ABOVE_SHORTEST_NS: u64 = 250;
+/// One timing in several hundred reads up to this much too long.
+const DISTURBANCE_NS: u64 = 10_000;
 /// A GPU context switch to another process and back takes longer than this.
 const INTERRUPTION_NS: u64 = 200_000;
 /// The spread that is assumed of a single timing.
@@ -70,12 +72,24 @@ pub struct Pool {
     pub users: u32,
 }
 
-pub fn are_alike(durations: &[u64]) -> bool {
+fn are_alike(durations: &[u64]) -> bool {
     let (shortest, longest) = (durations.iter().min().unwrap_or(&0), durations.iter().max().unwrap_or(&0));
     longest - shortest <= shortest / 100 * ALIKE_PERCENT + ALIKE_NS
 }
 
 impl Pool {
+    /// Whether the timings measure one duration. One of several may have been disturbed.
+    pub fn agrees(&self) -> bool {
+        let mut durations = self.durations.clone();
+        durations.sort_unstable();
+        match durations[..] {
+            [_, _, .., second, longest] if longest - second <= DISTURBANCE_NS => {
+                are_alike(&durations[..durations.len() - 1])
+            }
+            _ => are_alike(&durations),
+        }
+    }
+
     pub fn add_user(&mut self) {
         self.users += 1;
         if self.smoothed.is_empty() {
@@ -154,4 +168,18 @@ pub fn leave_out_interruptions(pools: &mut HashMap<PoolKey, Pool>, job_of: &[u32
             timings.filter(|(timing, _)| !interrupted.contains(timing)).unzip();
     }
     pools.retain(|_, pool| !pool.times.is_empty());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_slightly_long_timing_among_several_is_a_disturbance() {
+        let agrees = |durations: &[u64]| Pool { durations: durations.to_vec(), ..Pool::default() }.agrees();
+        assert!(agrees(&[14_800, 8700, 8200, 8900]));
+        assert!(!agrees(&[14_800, 8700, 8200]));
+        assert!(!agrees(&[14_800, 8700, 8200, 14_900]));
+        assert!(!agrees(&[80_000, 8700, 8200, 8900]));
+    }
 }
