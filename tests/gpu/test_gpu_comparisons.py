@@ -16,7 +16,7 @@ RUNS = {
     "fp32": ("torch_precision.py", "fp32"),
     "bf16": ("torch_precision.py", "bf16"),
     "bf16-again": ("torch_precision.py", "bf16"),
-    "infer-traced": ("torch_workloads.py", "infer", "150"),
+    "infer-first": ("torch_workloads.py", "infer", "150"),
     "infer-again": ("torch_workloads.py", "infer", "150"),
 }
 
@@ -42,7 +42,7 @@ def test_the_layers_that_gain_from_bf16_are_named(diff, figure):
     assert [verdicts[layer] for layer in ("hidden.0", "hidden.2", "exact")] == ["faster", "faster", "same"]
 
 
-@pytest.mark.parametrize("names", [("bf16", "bf16-again"), ("infer-traced", "infer-again")], ids=["gpu", "host"])
+@pytest.mark.parametrize("names", [("bf16", "bf16-again"), ("infer-first", "infer-again")], ids=["gpu", "host"])
 def test_identical_runs_show_no_change(diff, figure, names):
     document = diff(*names)
     rows = [document["totals"], *document["rows"], *document["layers"], *document["steps"]]

@@ -82,7 +82,13 @@ fn running_work(profile: &Profile, ending: &Ending, standstill: &Standstill) -> 
         if others.is_empty() { String::new() } else { format!(", or in one of {} other launches", others.len()) };
     let whose = whose(profile, standstill).map_or("The GPU".to_owned(), |whose| format!("The GPU of {whose}"));
     let verb = if ending.is_running { "has been" } else { "had been" };
-    Some(format!(" {whose} {verb} in {}{others}, for {}.", describe(profile, first), time(standstill.stalled_ns)))
+    // A stream also stands still after a fault, which goes unseen if only a call without a hook returned it.
+    let fault = match ending.status {
+        Some(1..) => " If the program printed a CUDA error, that work is the likely cause.",
+        _ => "",
+    };
+    let (work, duration) = (describe(profile, first), time(standstill.stalled_ns));
+    Some(format!(" {whose} {verb} in {work}{others}, for {duration}.{fault}"))
 }
 
 fn whose(profile: &Profile, standstill: &Standstill) -> Option<String> {

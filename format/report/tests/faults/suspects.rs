@@ -86,3 +86,17 @@ fn a_kill_during_a_stall_is_a_hang_only_if_the_stall_is_long() {
         assert_eq!(report.alarm(), None);
     }
 }
+
+#[test]
+fn a_failed_exit_during_a_stall_points_to_an_unseen_fault() {
+    for (exit, is_suspected) in [(Exit::Status(1), true), (Exit::Signal(2), false)] {
+        let mut program = Program::new(0);
+        let (finished, marker) = (program.run("set_up", 7), program.launch("gather", 7));
+        program.now += 500 * MS;
+        program.progress(ProgressReason::Stalled, &[stream(7, finished, Some(marker), 500 * MS)]);
+        program.add(Record::CommandExit(exit));
+        let screen = Report::of([program]).screen();
+        assert!(screen.contains("had been in gather"));
+        assert_eq!(screen.contains("likely cause"), is_suspected);
+    }
+}
