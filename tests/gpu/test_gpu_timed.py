@@ -59,7 +59,6 @@ SAMPLED = {
     "server": ("torch_workloads.py", "server", "150"),
     "llama": ("torch_models.py", "llama", "long"),
     "generate": ("torch_models.py", "generate", "long"),
-    # The estimator's constants were not fitted to these two.
     "mobilenet": ("torch_models.py", "mobilenet", "long"),
     "vit": ("torch_models.py", "vit", "long"),
 }
