@@ -114,4 +114,4 @@ def test_a_host_that_is_slower_everywhere_is_doubted(kerntap, slower, is_doubted
         (kerntap.folder / f"{name}.json").write_text(json.dumps(run.trace()))
     screen = kerntap.run("diff", "before.json", "after.json").stdout
     assert "slower (medians" in screen
-    assert ("A host that was busier" in screen) == is_doubted
+    assert ("A busier host" in screen) == is_doubted

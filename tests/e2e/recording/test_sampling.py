@@ -87,14 +87,20 @@ def test_a_capped_grid_is_estimated_for_each_of_its_places_where_shapes_vary(ker
 
 def test_the_handover_from_a_download_is_not_counted_as_the_next_kernels_time(kerntap):
     program = python("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        other_thread = ThreadPoolExecutor(1)
         for _ in range(50):
-            gpu.launch("after a download", 2000)
-            gpu.launch("after a kernel", 2000)
-            gpu.copy(gpu.DEVICE_TO_HOST, 4)
+            gpu.copy(gpu.DEVICE_TO_HOST, 4, stream=1)
             gpu.sync()
+            gpu.launch("on another stream", 6000, stream=2)
+            other_thread.submit(gpu.launch, "after a download", 6000, stream=1).result()
+            gpu.launch("after a kernel", 6000, stream=1)
     """)
-    medians = kerntap.record(program, *SAMPLE).column("kernels", "median_ns")
-    assert medians == {"after a download": 2000, "after a kernel": 2000}
+    trace = kerntap.record(program, *SAMPLE)
+    assert list(trace.column("kernels", "median_ns").values()) == [6000] * 3
+    errors = trace.column("kernels", "error_percent")
+    assert errors["after a download"] > errors["after a kernel"] + 25
 
 
 def test_the_error_bar_covers_a_wait_for_another_streams_kernel(kerntap):

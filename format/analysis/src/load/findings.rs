@@ -186,9 +186,9 @@ fn untimed(findings: &Findings) -> Option<Note> {
 
 fn never_timed(findings: &Findings) -> Option<Note> {
     let message = format!(
-        "{} launches are of kernels that sample mode never got to time. They are counted, but the GPU seems idle \
-         while they run\n\
-         try: --mode trace, or a longer run",
+        "{} launches are of kernels that have no timing, because they had not finished when the run ended, or sample \
+         mode could not time them. They are counted, but their time is missing from the GPU's busy time\n\
+         try: --mode trace, if the program ended normally",
         count(findings.never_timed)
     );
     (findings.never_timed > 0).then(|| Note::new(NoteId::UntimedKernels, message))

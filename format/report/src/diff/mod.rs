@@ -152,8 +152,8 @@ fn write_text(comparison: &Comparison, request: &Request, page: &mut Page) -> io
             page.paragraph("No kernel or layer changed by more than the noise.")?;
             if is_unexplained {
                 page.line(
-                    "The idle time changed, but at no one place in the program. A host that was busier during one of \
-                     the runs does that too, so record both again before you rely on this.",
+                    "The idle time changed, but no single layer accounts for it. A busier host can cause this, so \
+                     record both runs again.",
                     0,
                 )?;
             }

@@ -16,6 +16,8 @@ const OFFSET_ERROR_NS: [f64; 2] = [200.0, 500.0];
 const COPY_ERROR_NS: f64 = 6000.0;
 /// The timing of a copy from or to pageable memory includes some of its staging on the host, up to about this share.
 const STAGING_ERROR: f64 = 0.35;
+/// The error of the handover that is taken off a kernel that follows a download.
+const HANDOVER_ERROR_NS: f64 = 2000.0;
 /// A kernel that runs alone between two events differs from itself in a trace by about this share.
 const ISOLATION_ERROR: f64 = 0.02;
 
@@ -47,7 +49,10 @@ pub(super) fn add(
             _ => spread.min(OTHER_SHAPE_ERROR),
         };
         let staging = if described.job.is_pageable() { STAGING_ERROR } else { 0.0 };
-        error.bias += launches * each + delays + (ISOLATION_ERROR + borrowed + staging) * total;
+        error.bias += launches * each
+            + place.handovers as f64 * HANDOVER_ERROR_NS
+            + delays
+            + (ISOLATION_ERROR + borrowed + staging) * total;
         *sum += total;
     }
     process.error_bars.resize(sums.len(), ErrorBars::default());

@@ -24,8 +24,9 @@ const USUAL_BASELINE_NS: u64 = 1280;
 /// That time differs by up to this much between processes whose timings of kernels agree.
 const BASELINE_NOISE_NS: u64 = 100;
 /// A kernel that follows a download on its stream reads about this much longer, as the GPU hands over from its copy
-/// engine. That varies by about as much again, so no such kernel is taken to be shorter than the second figure.
+/// engine.
 const HANDOVER_NS: u64 = 4000;
+/// The handover varies, so taking it off never makes a kernel shorter than this.
 const USUAL_SHORTEST_NS: u64 = 1000;
 /// Without a gate, the launch delay is measured too.
 const MAX_DELAY_NS: u64 = 15_000;
@@ -57,6 +58,8 @@ struct StepPosition {
     nearest: usize,
     launches: u64,
     timed: u64,
+    /// How many of the launches followed a download.
+    handovers: u64,
     total_ns: u64,
 }
 
@@ -153,15 +156,21 @@ pub fn estimate(
     let (mut own, mut fairly_timed) = (Vec::new(), HashSet::default());
     let (mut seen, mut first_launches) = (HashSet::default(), HashSet::default());
     let mut seen_on_stream = HashSet::default();
-    let mut last_jobs: LoopMap<_, (PrecedingOps, Option<u32>)> = LoopMap::default();
+    let mut last_jobs: LoopMap<_, PrecedingOps> = LoopMap::default();
+    // The streams whose last op was a download.
+    let mut downloaded = HashSet::default();
     for (index, op) in process.ops.iter().enumerate() {
         let Some(thread) = process.sampled_thread(op) else { continue };
         let (work, job) = (process.work(op), job_of[op.work as usize]);
-        let (preceding, last_work) = last_jobs.or_default(thread);
-        let (kernel, previous, last_work) = (work.kernel(), advance(preceding, work, job), last_work.replace(op.work));
+        let (kernel, previous) = (work.kernel(), advance(last_jobs.or_default(thread), work, job));
+        let follows_download = !downloaded.is_empty() && downloaded.remove(&work.place) && kernel.is_some();
+        if matches!(work.job, GpuOpKind::Copy { direction: CopyDirection::DeviceToHost, .. }) {
+            downloaded.insert(work.place);
+        }
         let (number, place) = places.numbered((op.work, previous), StepPosition::default);
         place_of[index] = number;
         place.launches += 1;
+        place.handovers += u64::from(follows_download);
         let is_first = place.launches == 1 && kernel.is_some() && seen.insert(kernel);
         let is_first_on_stream = place.launches == 1 && seen_on_stream.insert((kernel, thread, work.place));
         let returned = process.call(op).and_then(|call| process.call_span(call)).map_or(op.start, |call| call.end);
@@ -171,11 +180,6 @@ pub fn estimate(
             continue;
         }
         let duration = measured_ns(work.job, timing, offset);
-        let follows_download = kernel.is_some()
-            && last_work.map(|last| &process.works[last as usize]).is_some_and(|last| {
-                last.place == work.place
-                    && matches!(last.job, GpuOpKind::Copy { direction: CopyDirection::DeviceToHost, .. })
-            });
         let handover_ns = if follows_download && slack_ns == 0 { HANDOVER_NS } else { 0 };
         let duration = match kernel {
             Some(_) => duration.saturating_sub(handover_ns).max(duration.min(USUAL_SHORTEST_NS)),
@@ -204,9 +208,6 @@ pub fn estimate(
             pool.lacks_gates |= slack_ns > 0 && !is_first_on_stream;
             pool.durations.push(scaled(duration, 1.0 / scale_of[op.work as usize]));
             pool.delay_ns = pool.delay_ns.max(if is_first { slack_ns } else { slack_ns.min(MAX_DELAY_NS) });
-            if matches!(pool_key, PoolKey::StepPosition(..)) {
-                pool.delay_ns = pool.delay_ns.max(handover_ns);
-            }
         }
         if slack_ns == 0 || stands_alone[op.work as usize] || work.job.is_pageable() {
             place.timed += 1;
