@@ -285,9 +285,9 @@ def test_fp16_inference_is_barely_slowed(recordings, figure):
 
 
 def without_interruptions(trace):
-    """The rows of `kernels`. A launch that took a millisecond more than any other of its kernel counts as the next longest.
+    """The rows of `kernels`, with a launch that is a millisecond longer than all others cut to the next longest.
 
-    The other programs' contexts get a turn on the GPU now and then, and a trace books it to the kernel that was running.
+    The other programs get a turn on the GPU now and then, and a trace books it to the kernel that was running.
     """
     durations = defaultdict(list)
     for launch in trace.rows("launches"):
