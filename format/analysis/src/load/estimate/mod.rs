@@ -143,11 +143,8 @@ pub fn estimate(
         let gated = [PoolKey::SameOp(job), PoolKey::Kernel(work.kernel())];
         let ungated = [PoolKey::Ungated(job), PoolKey::UngatedKernel(work.kernel())];
         for pool_key in if timing.slack_ns == 0 { gated } else { ungated } {
-            let pool = pools.entry(pool_key).or_default();
-            pool.times.push(0);
-            pool.sizes.push(blocks(work.job));
-            pool.durations.push(scaled(measured_ns(work.job, timing, offset), 1.0 / scale));
-            pool.delay_ns = pool.delay_ns.max(timing.slack_ns.min(MAX_DELAY_NS));
+            let duration = scaled(measured_ns(work.job, timing, offset), 1.0 / scale);
+            pools.entry(pool_key).or_default().add(0, blocks(work.job), duration, timing.slack_ns.min(MAX_DELAY_NS));
         }
     }
     let mut places: LoopMap<(u32, PrecedingOps), StepPosition> = LoopMap::default();
@@ -203,11 +200,9 @@ pub fn estimate(
         let pool_keys = if slack_ns == 0 { &gated[..] } else { &ungated };
         for pool_key in if is_slow && fairly_timed.contains(&job) { &[] } else { pool_keys } {
             let pool = pools.entry(*pool_key).or_default();
-            pool.times.push(op.start);
-            pool.sizes.push(blocks(work.job));
+            let delay_ns = if is_first { slack_ns } else { slack_ns.min(MAX_DELAY_NS) };
+            pool.add(op.start, blocks(work.job), scaled(duration, 1.0 / scale_of[op.work as usize]), delay_ns);
             pool.lacks_gates |= slack_ns > 0 && !is_first_on_stream;
-            pool.durations.push(scaled(duration, 1.0 / scale_of[op.work as usize]));
-            pool.delay_ns = pool.delay_ns.max(if is_first { slack_ns } else { slack_ns.min(MAX_DELAY_NS) });
         }
         if slack_ns == 0 || stands_alone[op.work as usize] || work.job.is_pageable() {
             place.timed += 1;
@@ -236,20 +231,20 @@ pub fn estimate(
         let sequence = PoolKey::Sequence(work, previous.kernels(&kernel_of_job));
         let gated = [here, after, sequence, PoolKey::SameCall(work), PoolKey::SameOp(job)];
         let gated = gated.into_iter().skip(is_thin.into()).find_map(own_shape);
-        let mut other_shapes = || {
-            let keys = [in_sequence(&process.works[work as usize], previous), PoolKey::Kernel(kernel)];
+        let found = gated.or_else(|| {
+            let any_shape = [in_sequence(&process.works[work as usize], previous), PoolKey::Kernel(kernel)];
             let error = |(_, estimate): &(_, Option<(u64, f64)>)| estimate.map_or(0.0, |(_, error)| error);
-            keys.into_iter().filter_map(&mut by_size).min_by(|a, b| error(a).total_cmp(&error(b)))
-        };
-        let other_shapes = if gated.is_none() { other_shapes() } else { None };
-        let found = gated.or_else(|| match (own_shape(PoolKey::Ungated(job)), other_shapes) {
-            // Other shapes are preferred to a timing without a gate only if they are the more exact.
-            (Some((ungated, _)), other @ Some((_, Some((duration, error)))))
-                if error < OTHER_SHAPE_ERROR && error * (duration as f64) < pools[&ungated].delay_ns as f64 =>
-            {
-                other
+            let other_shapes =
+                any_shape.into_iter().filter_map(&mut by_size).min_by(|a, b| error(a).total_cmp(&error(b)));
+            match (own_shape(PoolKey::Ungated(job)), other_shapes) {
+                // Other shapes are preferred to a timing without a gate only if they are the more exact.
+                (Some((ungated, _)), other @ Some((_, Some((duration, error)))))
+                    if error < OTHER_SHAPE_ERROR && error * (duration as f64) < pools[&ungated].delay_ns as f64 =>
+                {
+                    other
+                }
+                (ungated, other) => ungated.or(other).or_else(|| by_size(PoolKey::UngatedKernel(kernel))),
             }
-            (ungated, other) => ungated.or(other).or_else(|| by_size(PoolKey::UngatedKernel(kernel))),
         });
         (place.pool_key, place.by_size) = found.map_or((None, None), |(pool_key, by_size)| (Some(pool_key), by_size));
         if let Some(pool) = place.pool_key.and_then(|key| pools.get_mut(&key)) {

@@ -58,7 +58,7 @@ impl PrecedingOps {
 
 #[derive(Default)]
 pub struct Pool {
-    pub times: Vec<u64>,
+    times: Vec<u64>,
     pub durations: Vec<u64>,
     /// The number of blocks in each timed launch.
     pub sizes: Vec<u64>,
@@ -78,6 +78,14 @@ fn are_alike(durations: &[u64]) -> bool {
 }
 
 impl Pool {
+    /// `delay_ns` is how much of the duration may be the host's delay in launching.
+    pub fn add(&mut self, time: u64, blocks: u64, duration: u64, delay_ns: u64) {
+        self.times.push(time);
+        self.sizes.push(blocks);
+        self.durations.push(duration);
+        self.delay_ns = self.delay_ns.max(delay_ns);
+    }
+
     /// Whether the timings measure one duration. One of several may have been disturbed.
     pub fn agrees(&self) -> bool {
         let mut durations = self.durations.clone();
