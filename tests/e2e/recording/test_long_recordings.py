@@ -72,4 +72,6 @@ def test_all_is_counted_and_slow_steps_are_listed_with_what_the_host_did(kerntap
             assert neighbour["kernels"] == LAUNCHES
         assert host[place]["inner_function"] == function
         assert gaps[place]["line"] == host[place]["inner_line"]
-        assert min(host[place]["host_ns"], gaps[place]["idle_ns"]) > slept_ms * MILLISECOND / 2
+        # A line has a row for each state of its thread, and the state is unknown early in a pause.
+        host_ns = sum(row["host_ns"] for row in host if row["inner_function"] == function)
+        assert min(host_ns, gaps[place]["idle_ns"]) > 0.75 * slept_ms * MILLISECOND
