@@ -60,6 +60,15 @@ def test_a_fault_in_cuda(lab: Lab, figure: Figure, flags: list[str], mode: str) 
 
 
 @MODES
+@pytest.mark.parametrize("last", ["return", "reset", "query"])
+def test_a_fault_that_no_sync_returns(lab: Lab, last: str, mode: str) -> None:
+    _, trace = lab.profile([lab.build("unchecked_fault"), last], "--mode", mode, status=int(last == "query"))
+    ending = trace.view()["ending"]
+    assert (ending["cause"], ending["error"]) == ("gpu-fault", "CUDA_ERROR_ILLEGAL_ADDRESS")
+    assert [row["name"].partition("(")[0] for row in trace.rows("unfinished")] == ["store"]
+
+
+@MODES
 @PRECISIONS
 def test_a_spin_that_sigkill_ends(lab: Lab, figure: Figure, flags: list[str], mode: str) -> None:
     command = [*python_program(PROGRAM, "torch", "triton"), "spin"]

@@ -79,7 +79,8 @@ pub struct GpuFault {
     pub name: String,
     /// The GPU of the calling thread's context.
     pub device: Option<u32>,
-    /// The call that returned the error, which is seldom the one that caused it.
+    /// The call that returned the error, which is seldom the one that caused it. Empty if the library found the error
+    /// itself, as the process or the context ended.
     pub call: String,
     /// If that call was a launch, its kernel. Under `CUDA_LAUNCH_BLOCKING` it is the one that faulted.
     pub kernel: TextId,

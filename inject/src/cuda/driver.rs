@@ -7,6 +7,7 @@ use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use kerntap_trace::{Device, Place};
 use libloading::os::unix::{Library, RTLD_LAZY};
 
+use super::stream_calls::is_sticky;
 use crate::os::c_bytes;
 
 /// An integer, as a newer driver may return a code that no enum of ours has.
@@ -111,6 +112,12 @@ impl Driver {
     pub fn device_of_context(&self) -> Option<u32> {
         // SAFETY: the call only writes its answer.
         ask(self.context_device, 0, |f, out| unsafe { f(out) }).map(|device| device as u32)
+    }
+
+    /// The error that a fault has left in the calling thread's context, if any. It does not wait for the GPU.
+    pub fn sticky_error(&self) -> Option<CuResult> {
+        // SAFETY: the call only writes its answer.
+        self.context_device.map(|f| unsafe { f(&mut 0) }).filter(|result| is_sticky(*result))
     }
 
     /// Makes the context current on one of the library's own threads.

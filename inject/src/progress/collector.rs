@@ -1,10 +1,10 @@
 //! The collector's state, how a marker is queued, and the first fault.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicI32};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
-use kerntap_trace::{GpuFault, Record, Settings, TextId};
+use kerntap_trace::{GpuFault, Record, Settings, SiteId, TextId};
 use parking_lot::Mutex;
 
 use crate::cuda::{CuResult, Handle, PER_THREAD_STREAM, is_sticky};
@@ -33,7 +33,8 @@ pub struct Progress {
     pub(super) has_programmatic_launches: AtomicBool,
     pub(super) threads: Mutex<Vec<Weak<Waiting>>>,
     is_reporting_fault: AtomicBool,
-    has_faulted: AtomicBool,
+    /// They are kept for the writer, since a program may reset the device as soon as it has seen the error.
+    streams_at_fault: OnceLock<Vec<Arc<Stream>>>,
 }
 
 impl Progress {
@@ -46,7 +47,7 @@ impl Progress {
             has_programmatic_launches: AtomicBool::new(false),
             threads: Mutex::default(),
             is_reporting_fault: AtomicBool::new(false),
-            has_faulted: AtomicBool::new(false),
+            streams_at_fault: OnceLock::new(),
         }
     }
 
@@ -138,7 +139,15 @@ impl Progress {
         kernel: TextId,
     ) {
         if is_sticky(result) {
-            self.report_fault(recorder, thread, result, call, kernel);
+            self.report_fault(recorder, thread, result, Some(call), kernel);
+        }
+    }
+
+    /// Asks the driver for a fault that no followed call has returned. Any other call may have returned it to the
+    /// program, or the program may never have checked.
+    pub fn look_for_fault(&self, recorder: &'static Recorder, thread: &mut Thread) {
+        if let Some(error) = recorder.driver.sticky_error() {
+            self.report_fault(recorder, thread, error, None, TextId::NONE);
         }
     }
 
@@ -148,7 +157,7 @@ impl Progress {
         recorder: &'static Recorder,
         thread: &mut Thread,
         result: CuResult,
-        call: &str,
+        call: Option<&str>,
         kernel: TextId,
     ) {
         if self.is_reporting_fault.swap(true, AcqRel) {
@@ -158,18 +167,23 @@ impl Progress {
         // After a fault, the driver no longer tells the context's device.
         let device =
             recorder.driver.device_of_context().or(thread.progress.current().map(|stream| stream.place.device));
-        let site = recorder.call_sites.of_allocation(&recorder.sink, &mut thread.stack_walk).site;
-        let (code, name, call) = (result as u32, recorder.driver.name_of_error(result), call.to_owned());
+        let site = match call {
+            Some(_) => recorder.call_sites.of_allocation(&recorder.sink, &mut thread.stack_walk).site,
+            None => SiteId(0),
+        };
+        let (code, name) = (result as u32, recorder.driver.name_of_error(result));
+        let call = call.unwrap_or_default().to_owned();
         // It goes the way of the site's definition, so that it comes after it.
         let fault = Record::GpuFault(GpuFault { code, name, device, call, kernel, thread: id, time, site });
         if recorder.sink.define(fault.clone(), 0).is_none() {
             recorder.sink.notify(fault);
         }
-        self.has_faulted.store(true, Release);
+        let _ = self.streams_at_fault.set(self.streams.all());
     }
 
-    pub(super) fn has_faulted(&self) -> bool {
-        self.has_faulted.load(Acquire)
+    /// `None` until a fault has been recorded.
+    pub(super) fn streams_at_fault(&self) -> Option<&Vec<Arc<Stream>>> {
+        self.streams_at_fault.get()
     }
 
     /// Frees the streams once the recording has been written, as a process may be attached to many times.

@@ -79,11 +79,13 @@ impl Watch {
         recorder: &Recorder,
         is_checkpoint: bool,
     ) -> Option<(trace::Progress, bool)> {
-        let (has_faulted, time) = (progress.has_faulted(), os::now());
+        let (streams_at_fault, time) = (progress.streams_at_fault(), os::now());
+        let has_faulted = streams_at_fault.is_some();
         let previous_look = std::mem::replace(&mut self.last_look, time);
         let step = (time.0 - previous_look.0).min(LONGEST_STEP_NS);
         self.add_credit(progress, time);
-        let (all, blocked) = (progress.streams.all(), blocked_since(progress, previous_look));
+        let all = streams_at_fault.cloned().unwrap_or_else(|| progress.streams.all());
+        let blocked = blocked_since(progress, previous_look);
         // Launches outside the window are not followed, so a wait may be for one of those.
         let waits = if recorder.sink.status.is_recording() { &blocked[..] } else { &[] };
         let streams = self.follow_streams(progress, &all, waits, step);

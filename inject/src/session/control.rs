@@ -33,6 +33,13 @@ pub fn finish() {
     wait(Checkpoints::request_last);
 }
 
+/// Call before the process or a context ends, which is the last chance to learn of a fault. Not async-signal-safe.
+pub fn look_for_fault() {
+    if let Some(session) = own_session().filter(|session| !session.status().has_ended()) {
+        guard::enter(|thread| session.progress.look_for_fault(&session.recorder, thread));
+    }
+}
+
 /// The process may be about to end, or may go on. Async-signal-safe.
 pub fn checkpoint() {
     wait(|checkpoints| checkpoints.requested.increment());

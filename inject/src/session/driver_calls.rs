@@ -9,6 +9,7 @@ use cudarc::driver::sys::CUresult;
 use kerntap_ledger::Change;
 
 use super::allocations::with_memory;
+use super::control;
 use super::state::Session;
 use crate::cuda::{CuResult, Graph, Handle};
 use crate::memory::Memory;
@@ -64,6 +65,7 @@ pub enum ContextEnd {
 
 pub fn end_context(end: ContextEnd, real: impl FnOnce() -> CuResult) -> CuResult {
     let is_certain = !matches!(end, ContextEnd::Release(_));
+    control::look_for_fault();
     with_session(|session| {
         session.sampling.timer.context_ends(&session.recorder, is_certain);
         if let Some(counters) = &session.counters {

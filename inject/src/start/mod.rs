@@ -160,5 +160,6 @@ extern "C" fn announce_status(status: c_int, _: *mut c_void) {
 }
 
 extern "C" fn at_exit() {
+    control::look_for_fault();
     control::finish();
 }

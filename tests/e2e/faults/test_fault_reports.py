@@ -24,6 +24,7 @@ TRAINING = """
         model()
         gpu.sync()  # noticed
 """
+RESET = "import ctypes; ctypes.CDLL('libcuda.so.1').cuDevicePrimaryCtxReset_v2(0)"
 SPIN = f"""
     import threading
     for _ in range(3):
@@ -101,6 +102,38 @@ def test_the_culprit_is_named(kerntap, write_program, mode, how):
     assert (culprit["name"], culprit["state"], culprit["step"]) == ("gather_rows", "culprit", 30)
     place = f"train.py:{line_of(command, 'lookup')}"
     assert f"The culprit is gather_rows, launched by Lookup at {place}." in words(trace.stderr)
+
+
+@pytest.mark.parametrize("status", [0, 1])
+@pytest.mark.parametrize("last", ["pass", RESET], ids=["exit", "reset"])
+def test_a_fault_that_no_followed_call_returned_is_found(kerntap, mode, last, status):
+    source = f"""
+        gpu.launch("prepare")
+        gpu.sync()
+        gpu.launch_faulting("gather_rows")
+        time.sleep(0.1)
+        {last}
+        sys.exit({status})
+    """
+    trace = kerntap.record(python(source), status=status)
+    assert (ending(trace)["cause"], ending(trace)["error"]) == ("gpu-fault", "CUDA error 700")
+    assert [row["name"] for row in trace.rows("unfinished")] == ["gather_rows"]
+    assert "No launch, copy or sync returned the error." in words(trace.stderr)
+
+
+def test_a_reset_straight_after_the_error_keeps_the_suspects(kerntap, mode):
+    source = f"""
+        gpu.launch("prepare")
+        gpu.sync()
+        gpu.launch_faulting("gather_rows")
+        try:
+            gpu.sync()
+        finally:
+            {RESET}
+    """
+    trace = kerntap.record(python(source), status=1)
+    assert [row["name"] for row in trace.rows("unfinished")] == ["gather_rows"]
+    assert "The error was returned by cuCtxSynchronize" in words(trace.stderr)
 
 
 def test_only_code_with_an_assert_is_suspected_of_one(kerntap, build):

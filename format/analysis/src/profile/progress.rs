@@ -67,7 +67,7 @@ pub struct Fault {
     /// As the driver names it, such as `CUDA_ERROR_ILLEGAL_ADDRESS`.
     pub name: String,
     pub device: Option<u32>,
-    /// The driver's function that returned the error.
+    /// The driver's function that returned the error. Empty if kerntap found it as the process or the context ended.
     pub call: String,
     /// Where that call was made.
     pub line: Option<LineId>,

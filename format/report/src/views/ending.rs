@@ -82,7 +82,7 @@ fn running_work(profile: &Profile, ending: &Ending, standstill: &Standstill) -> 
         if others.is_empty() { String::new() } else { format!(", or in one of {} other launches", others.len()) };
     let whose = whose(profile, standstill).map_or("The GPU".to_owned(), |whose| format!("The GPU of {whose}"));
     let verb = if ending.is_running { "has been" } else { "had been" };
-    // A stream also stands still after a fault, which goes unseen if only a call without a hook returned it.
+    // A stream also stands still after a fault, which goes unseen if the program leaves without its exit handlers.
     let fault = match ending.status {
         Some(1..) => " If the program printed a CUDA error, that work is the likely cause.",
         _ => "",
@@ -186,8 +186,12 @@ fn write_standstill(
     lines.extend(caveats(standstill).into_iter().map(str::to_owned));
     let is_noticed_later = |_: &&Fault| culprit.is_none_or(|culprit| !culprit.has(SuspectEvidence::BlockingLaunch));
     lines.extend(standstill.fault.filter(is_noticed_later).map(|fault| {
-        let call = inert(&fault.call);
-        format!("The error was returned by {call}{}, but that is only where CUDA noticed it.", at(profile, fault.line))
+        let (call, place) = (inert(&fault.call), at(profile, fault.line));
+        if call.is_empty() {
+            "No launch, copy or sync returned the error. kerntap found it when the CUDA context ended.".to_owned()
+        } else {
+            format!("The error was returned by {call}{place}, but that is only where CUDA noticed it.")
+        }
     }));
     lines.extend(standstill.blocked.first().map(|wait| {
         format!(
