@@ -7,7 +7,6 @@ use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use kerntap_trace::{Device, Place};
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use super::stream_calls::is_sticky;
 use crate::os::c_bytes;
 
 /// An integer, as a newer driver may return a code that no enum of ours has.
@@ -114,17 +113,17 @@ impl Driver {
         ask(self.context_device, 0, |f, out| unsafe { f(out) }).map(|device| device as u32)
     }
 
-    /// The error that a fault has left in the calling thread's context, if any. It does not wait for the GPU.
-    pub fn sticky_error(&self) -> Option<CuResult> {
-        // SAFETY: the call only writes its answer.
-        self.context_device.map(|f| unsafe { f(&mut 0) }).filter(|result| is_sticky(*result))
+    /// After a fault in the calling thread's context, its error. Unlike `cuCtxGetDevice`, this call looks for one.
+    pub fn context_status(&self) -> CuResult {
+        // SAFETY: the call only writes its answer. It does not wait for the GPU, and leaves any capture intact.
+        self.is_capturing.map_or(0, |f| unsafe { f(null_mut(), &mut 0) })
     }
 
     /// Makes the context current on one of the library's own threads.
     ///
     /// # Safety
     /// `context` is live.
-    pub(super) unsafe fn adopt(&self, context: Handle) -> bool {
+    pub unsafe fn adopt(&self, context: Handle) -> bool {
         // SAFETY: the caller's promise.
         self.set_context.is_some_and(|f| unsafe { f(context) } == 0)
     }

@@ -32,13 +32,15 @@ pub struct Progress {
     pub(super) credit: AtomicI32,
     pub(super) has_programmatic_launches: AtomicBool,
     pub(super) threads: Mutex<Vec<Weak<Waiting>>>,
+    /// An exit handler that calls [`Progress::look_for_fault_at_exit`].
+    at_exit: extern "C" fn(),
     is_reporting_fault: AtomicBool,
     /// They are kept for the writer, since a program may reset the device as soon as it has seen the error.
     streams_at_fault: OnceLock<Vec<Arc<Stream>>>,
 }
 
 impl Progress {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, at_exit: extern "C" fn()) -> Self {
         let replays_kernels = settings.counters.as_ref().is_some_and(|request| request.kind.chooses_launches());
         Self {
             streams: StreamTable::default(),
@@ -46,6 +48,7 @@ impl Progress {
             credit: AtomicI32::new(MAX_CREDIT),
             has_programmatic_launches: AtomicBool::new(false),
             threads: Mutex::default(),
+            at_exit,
             is_reporting_fault: AtomicBool::new(false),
             streams_at_fault: OnceLock::new(),
         }
@@ -67,6 +70,11 @@ impl Progress {
     /// The driver has just accepted the stream on this thread.
     #[cold]
     pub(super) unsafe fn add_stream(&self, recorder: &'static Recorder, thread: &mut Thread, stream: Handle) -> bool {
+        // By the first launch the driver and the runtime have registered their exit handlers, so ours runs before them.
+        static HAS_EXIT_HANDLER: AtomicBool = AtomicBool::new(false);
+        if !HAS_EXIT_HANDLER.swap(true, AcqRel) {
+            os::at_exit(self.at_exit);
+        }
         if recorder.driver.device_count() != Some(1) {
             self.streams.expect_several_contexts();
         }
@@ -143,16 +151,8 @@ impl Progress {
         }
     }
 
-    /// Asks the driver for a fault that no followed call has returned. Any other call may have returned it to the
-    /// program, or the program may never have checked.
-    pub fn look_for_fault(&self, recorder: &'static Recorder, thread: &mut Thread) {
-        if let Some(error) = recorder.driver.sticky_error() {
-            self.report_fault(recorder, thread, error, None, TextId::NONE);
-        }
-    }
-
     #[cold]
-    fn report_fault(
+    pub(super) fn report_fault(
         &self,
         recorder: &'static Recorder,
         thread: &mut Thread,

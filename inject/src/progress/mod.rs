@@ -4,6 +4,7 @@
 //! ever queued by the program's thread, within a call on that very stream, so it orders nothing that was not ordered.
 
 mod collector;
+mod last_look;
 mod launches;
 mod stream_calls;
 mod watch;

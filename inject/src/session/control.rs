@@ -33,13 +33,6 @@ pub fn finish() {
     wait(Checkpoints::request_last);
 }
 
-/// Call before the process or a context ends, which is the last chance to learn of a fault. Not async-signal-safe.
-pub fn look_for_fault() {
-    if let Some(session) = own_session().filter(|session| !session.status().has_ended()) {
-        guard::enter(|thread| session.progress.look_for_fault(&session.recorder, thread));
-    }
-}
-
 /// The process may be about to end, or may go on. Async-signal-safe.
 pub fn checkpoint() {
     wait(|checkpoints| checkpoints.requested.increment());
@@ -125,4 +118,11 @@ pub extern "C" fn finish_counters_at_exit() {
             session.finish_counters();
         }
     });
+}
+
+/// The exit handler that the progress collector registers.
+pub extern "C" fn look_for_fault_at_exit() {
+    if let Some(session) = own_session().filter(|session| !session.status().has_ended()) {
+        guard::enter(|thread| session.progress.look_for_fault_at_exit(&session.recorder, thread));
+    }
 }

@@ -9,7 +9,6 @@ use cudarc::driver::sys::CUresult;
 use kerntap_ledger::Change;
 
 use super::allocations::with_memory;
-use super::control;
 use super::state::Session;
 use crate::cuda::{CuResult, Graph, Handle};
 use crate::memory::Memory;
@@ -65,7 +64,9 @@ pub enum ContextEnd {
 
 pub fn end_context(end: ContextEnd, real: impl FnOnce() -> CuResult) -> CuResult {
     let is_certain = !matches!(end, ContextEnd::Release(_));
-    control::look_for_fault();
+    if let Some(session) = Session::current().filter(|session| !session.status().has_ended()) {
+        guard::enter(|thread| session.progress.look_for_fault(&session.recorder, thread));
+    }
     with_session(|session| {
         session.sampling.timer.context_ends(&session.recorder, is_certain);
         if let Some(counters) = &session.counters {

@@ -108,6 +108,7 @@ impl Session {
         driver: Driver,
         window: Window,
         counters: Option<Box<Counters>>,
+        progress: Progress,
     ) -> &'static Self {
         let earlier = Self::current();
         let (status, access) = Status::new(State::Paused(Source::Cupti));
@@ -121,7 +122,7 @@ impl Session {
             graphs: Graphs::default(),
             counters,
             memory: (!config.settings.no_memory).then(Memory::new),
-            progress: Progress::new(&config.settings),
+            progress,
             access,
             changing: Mutex::new(()),
             leaving: Mutex::new(()),

@@ -14,6 +14,7 @@ use kerntap_trace::{Exit, Folder, Marker, ModeChoice, Note, NoteId, Record, vari
 use crate::counters::Counters;
 use crate::cuda::{CuResult, Driver};
 use crate::launcher::{Config, config};
+use crate::progress::Progress;
 use crate::recorder::{Thread, spawn};
 use crate::session::{Departure, Session, Window, api_callbacks, buffer_callbacks, control};
 use crate::{os, output};
@@ -63,7 +64,9 @@ pub fn prepare(config: &'static Config, driver: Driver, window: Window) -> &'sta
     install_handlers();
     let _signals = os::BlockedSignals::new();
     let new_counters = |request| Box::new(Counters::new(request, control::finish_counters_at_exit));
-    let session = Session::install(config, driver, window, config.settings.counters.as_ref().map(new_counters));
+    let counters = config.settings.counters.as_ref().map(new_counters);
+    let progress = Progress::new(&config.settings, control::look_for_fault_at_exit);
+    let session = Session::install(config, driver, window, counters, progress);
     session.sink().notify(Record::Process(identity::describe(&session.recorder.driver)));
     if let Some(counters) = &session.counters {
         session.sink().notify(counters.asked());
@@ -160,6 +163,5 @@ extern "C" fn announce_status(status: c_int, _: *mut c_void) {
 }
 
 extern "C" fn at_exit() {
-    control::look_for_fault();
     control::finish();
 }

@@ -121,6 +121,12 @@ def test_a_fault_that_no_followed_call_returned_is_found(kerntap, mode, last, st
     assert "No launch, copy or sync returned the error." in words(trace.stderr)
 
 
+def test_the_exit_does_not_wait_for_a_driver_whose_lock_is_held(kerntap, mode):
+    source = "import os; gpu.launch('kernel'); gpu.sync(); os.environ['FAKE_CUDA_LOCK_IS_HELD'] = '1'"
+    trace = kerntap.record(python(source))
+    assert (ending(trace)["cause"], trace.calls, trace.health["complete"]) == ("exit", {"kernel": 1}, True)
+
+
 def test_a_reset_straight_after_the_error_keeps_the_suspects(kerntap, mode):
     source = f"""
         gpu.launch("prepare")

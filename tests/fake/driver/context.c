@@ -106,7 +106,6 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 CUresult cuCtxGetDevice(CUdevice *device) {
     ENTER(cuCtxGetDevice, device);
     if (!active_context) return LEAVE(CUDA_ERROR_INVALID_CONTEXT);
-    if (sticky_error(active_context)) return LEAVE(active_context->fault);
     *device = active_context->device;
     return LEAVE(CUDA_SUCCESS);
 }

@@ -247,8 +247,9 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph) {
 
 static CUresult is_capturing(CUstream stream, CUstreamCaptureStatus *capturing) {
     if (!stream) return CUDA_ERROR_INVALID_CONTEXT;
+    if (knob("FAKE_CUDA_LOCK_IS_HELD", 0)) wait_until(UINT64_MAX / 2);
     *capturing = stream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-    return CUDA_SUCCESS;
+    return sticky_error(stream->context);
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *capturing) {
