@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 from advice_cases import (
     CUTLASS,
     ELEMENTWISE,
@@ -31,6 +32,33 @@ def test_hand_written_attention(kept_promise):
             kernels(*(["flash_fwd_kernel"] * 2 if fixed else separate))(run, 0)
 
     assert "scaled_dot_product_attention" in kept_promise("unfused-attention", body)["action"]
+
+
+def balanced_attention(run, is_fused=False, is_captured=False, small_kernels=64):
+    """The host takes 28 µs for each small kernel, which for 64 of them is as long as the GPU's work."""
+    with run.module("Attention"):
+        for name, us in [(FP16, 200), *[(SOFTMAX, 1200)] * (not is_fused), (FP16, 200)]:
+            run.launch(name, us)
+        for number in range(small_kernels):
+            run.think(0 if is_captured else 20)
+            run.launch(f"small_{number}", 2, call_us=0.1 if is_captured else 4)
+
+
+def test_a_cost_that_the_launches_hide_is_advised_together_with_a_graph(simulate):
+    advice, before = simulate(lambda run, _: balanced_attention(run)), simulate.step_ns
+    row = advice["unfused-attention"]
+    assert row["confidence"] == "low"
+    assert "scaled_dot_product_attention" in row["action"]
+    assert "torch.cuda.graph" in row["action"]
+    for change in ["is_fused", "is_captured"]:
+        simulate(lambda run, _, change=change: balanced_attention(run, **{change: True}))
+        assert before - simulate.step_ns < 0.1 * before
+    simulate(lambda run, _: balanced_attention(run, is_fused=True, is_captured=True))
+    assert row["saving_ns"] == pytest.approx(before - simulate.step_ns, rel=0.2)
+
+
+def test_a_graph_that_saves_more_than_the_kernels_would_is_advised_alone(simulate):
+    assert set(simulate(lambda run, _: balanced_attention(run, small_kernels=400))) == {"launch-bound"}
 
 
 def test_fused_attention_is_not_promised_against_tf32_matmuls(simulate):

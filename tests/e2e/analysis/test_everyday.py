@@ -59,6 +59,24 @@ def test_the_screen(kerntap, name):
     assert screen == expected.read_text()
 
 
+def test_attention_that_pays_only_with_a_graph_comes_second(kerntap):
+    second = kerntap.trace(TRACES / "tiny_llama.ktap").rows("advice")[1]
+    assert (second["id"], second["confidence"]) == ("unfused-attention", "low")
+    # The two changes really saved 31.2 ms together, and fusing alone saved 6.2 ms.
+    assert 31.2 / 2 <= second["saving_ns"] / MILLISECOND <= 31.2
+
+
+def test_a_host_that_never_waits_pays_for_every_traced_launch(kerntap):
+    # Long kernels put the host ahead for much of the step, but the GPU catches up before the host has to wait.
+    step = kerntap.trace(TRACES / "tiny_llama.ktap").view("summary")["step"]
+    assert step["overhead_ns"] == pytest.approx(1421 * 3600, rel=0.1)
+
+
+def test_launches_before_a_blocking_download_cost_the_step_little(kerntap):
+    # The host queues 128 kernels, and then waits for their result.
+    assert kerntap.trace(TRACES / "vit_embed.ktap").view("summary")["step"]["overhead_ns"] < 128 * 3500 / 10
+
+
 @pytest.mark.parametrize(("name", "is_stretched"), [("lstm_lm", True), ("jacobi", False)])
 def test_a_step_that_tracing_has_stretched_is_also_given_without_it(kerntap, name, is_stretched):
     trace = kerntap.trace(TRACES / f"{name}.ktap")

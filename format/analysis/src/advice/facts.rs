@@ -34,6 +34,9 @@ pub struct Cost {
     pub line: Option<LineId>,
 }
 
+/// What a change does to the times of a replay.
+pub type Edit = for<'a> fn(&Facts<'_, 'a>, &mut Replay<'_, 'a>, Outlook);
+
 pub struct Facts<'s, 'a> {
     pub selection: &'s Selection<'a>,
     pub part: &'s Part<'a>,
@@ -52,6 +55,8 @@ pub struct Facts<'s, 'a> {
     /// The part of the time in which the GPU has nothing to do.
     pub idle_share: f64,
     pub wall_ns: f64,
+    /// A second change, which every saving includes while it is set.
+    pub companion: Option<Edit>,
     /// The unchanged replay: for the expected case, as recorded, and without the profiler's cost.
     baselines: [Vec<GroupTime>; 3],
     /// For estimated times, the unchanged replay at each end of their errors.
@@ -104,6 +109,7 @@ impl<'s, 'a> Facts<'s, 'a> {
             steps,
             idle_share: median(baselines[0].iter().map(GroupTime::idle_share))?,
             wall_ns,
+            companion: None,
             baselines,
             error_bounds,
             profiler,
@@ -119,6 +125,9 @@ impl<'s, 'a> Facts<'s, 'a> {
         let [expected, worst] = [Outlook::Expected, Outlook::Worst].map(|outlook| {
             let mut replay = starting_point(&self.timeline, self.has_loop, outlook);
             edit(&mut replay, outlook);
+            if let Some(companion) = self.companion {
+                companion(self, &mut replay, outlook);
+            }
             replay
         });
         let saved = |before: &[GroupTime], after: Vec<GroupTime>| {

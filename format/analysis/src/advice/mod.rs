@@ -70,7 +70,7 @@ pub struct Advice {
     pub finding: String,
     pub action: String,
     pub confidence: Confidence,
-    /// For one steady step, or for the whole run if it has none, and for this change alone. Savings do not add up.
+    /// For one steady step, or for the whole run if it has none, and for this action alone. Savings do not add up.
     pub saving_ns: f64,
     pub line: Option<LineId>,
 }
@@ -103,9 +103,11 @@ pub fn is_measurable(selection: &Selection, advice: &[Advice]) -> bool {
 }
 
 fn advice_on_time(selection: &Selection) -> Vec<Advice> {
-    let Some(facts) = Facts::gather(selection) else { return Vec::new() };
+    let Some(mut facts) = Facts::gather(selection) else { return Vec::new() };
     let mut advice: Vec<_> =
         rules::propose(&facts).into_iter().filter_map(|proposal| judge(&facts, proposal)).collect();
+    let hidden = rules::hidden_by_launches::check(&mut facts, |id| advice.iter().any(|one| one.id == id));
+    advice.extend(hidden.and_then(|proposal| judge(&facts, proposal)));
     advice.sort_by(|a, b| a.confidence.cmp(&b.confidence).then(b.saving_ns.total_cmp(&a.saving_ns)));
     advice
 }

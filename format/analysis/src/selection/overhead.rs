@@ -3,9 +3,11 @@
 use kerntap_trace::ApiClass;
 
 use super::{Part, Selection, Split};
+use crate::Process;
+use crate::profile::timeline::Call;
 
-/// What kerntap costs, from docs/performance.md: on the host for a recorded call, which matters only while the GPU waits
-/// for the host, and on the GPU for a kernel and for a graph's node.
+/// What kerntap costs, from docs/performance.md: on the host for a recorded call, and on the GPU for a kernel and for a
+/// graph's node.
 const CALL_COST_NS: u64 = 3500;
 const KERNEL_COST_NS: u64 = 100;
 const GRAPH_NODE_COST_NS: u64 = 1200;
@@ -13,27 +15,52 @@ const SAMPLED_LAUNCH_COST_NS: u64 = 800;
 const SAMPLED_WORK_PER_COST: u64 = 400;
 /// Work that starts this soon after its launch had no queue before it.
 const AWAITED_WITHIN_NS: u64 = 20_000;
+/// A call that takes longer may be waiting for the GPU, as in a copy or a launch into a full queue.
+const MAX_UNBLOCKED_CALL_NS: u64 = 50_000;
+/// A longer time between two calls may hide a wait that no recorded call shows.
+const MAX_UNBLOCKED_SILENCE_NS: u64 = 1_000_000;
 
 pub fn overhead_ns(steady: &Selection, steps: u64, split: Split) -> u64 {
     let (mut on_host, mut on_gpu) = (0, 0);
     for part @ Part { process, .. } in &steady.parts {
-        // The nodes of a graph share one launch.
-        let mut last_call = None;
+        // What the host has lost since it last waited for the GPU. It delays the step once the GPU waits for the host.
+        let mut behind_ns = 0;
+        let (mut last_call, mut newest_call) = (None, 0);
         for (op, call) in part.ops().filter_map(|op| Some((op, process.call(op)?))) {
-            let awaited = process.call_span(call).filter(|call| op.start < call.end + AWAITED_WITHIN_NS);
-            if process.sampled_thread(op).is_some() {
-                let is_new_call = last_call.replace(op.call) != Some(op.call);
-                on_host += if is_new_call && awaited.is_some() { SAMPLED_LAUNCH_COST_NS } else { 0 };
-                on_gpu += process.span(op).map_or(0, |span| span.duration() / SAMPLED_WORK_PER_COST);
-                continue;
+            // The nodes of a graph share one launch.
+            let is_new_call = last_call.replace(op.call) != Some(op.call);
+            let span = process.call_span(call);
+            if op.call as usize > newest_call {
+                if behind_ns > 0 && may_have_waited(process, &process.calls[newest_call..=op.call as usize]) {
+                    behind_ns = 0;
+                }
+                newest_call = op.call as usize;
             }
-            if process.caller(call).class == Some(ApiClass::GraphLaunch) {
+            if process.sampled_thread(op).is_some() {
+                behind_ns += if is_new_call { SAMPLED_LAUNCH_COST_NS } else { 0 };
+                on_gpu += process.span(op).map_or(0, |span| span.duration() / SAMPLED_WORK_PER_COST);
+            } else if process.caller(call).class == Some(ApiClass::GraphLaunch) {
                 on_gpu += if process.work(op).estimated { 0 } else { GRAPH_NODE_COST_NS };
                 continue;
+            } else {
+                behind_ns += span.map_or(0, |call| CALL_COST_NS.min(call.duration()));
+                on_gpu += KERNEL_COST_NS;
             }
-            on_host += awaited.map_or(0, |call| CALL_COST_NS.min(call.duration()));
-            on_gpu += KERNEL_COST_NS;
+            // A blocking copy always starts before its call ends, however long it was queued.
+            let submitted = span.map(|call| call.end.min(call.start + MAX_UNBLOCKED_CALL_NS));
+            if submitted.is_some_and(|submitted| op.start < submitted + AWAITED_WITHIN_NS) {
+                on_host += std::mem::take(&mut behind_ns);
+            }
         }
     }
     (on_host / steps).min(split.idle_ns) + (on_gpu / steps).min(split.wall_ns / 2)
+}
+
+/// Whether the host may have waited for the GPU between the start of the first call and that of the last.
+fn may_have_waited(process: &Process, calls: &[Call]) -> bool {
+    calls.iter().zip(&calls[1..]).any(|(call, next)| {
+        process.caller(call).class == Some(ApiClass::Sync)
+            || process.call_span(call).is_some_and(|span| span.duration() > MAX_UNBLOCKED_CALL_NS)
+            || next.start.saturating_sub(call.start) > MAX_UNBLOCKED_SILENCE_NS
+    })
 }

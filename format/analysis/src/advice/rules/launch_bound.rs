@@ -4,6 +4,8 @@ use kerntap_trace::ApiClass;
 
 use super::{Activity, Driver, Facts, Framework, HostCall, Proposal, Saving, WaitCause};
 use crate::LayerId;
+use crate::advice::facts::Cost;
+use crate::advice::replay::{Outlook, Replay};
 use crate::kernel::Role;
 use crate::median::median;
 
@@ -21,53 +23,16 @@ const SAVED_WITHOUT_GRAPH: f64 = 0.3;
 const NO_ARGUMENT_CHECKS: &str = "First call torch.distributions.Distribution.set_default_validate_args(False). ";
 
 pub fn check(facts: &Facts) -> Option<Proposal> {
-    let calls = &facts.timeline.calls;
-    let is_launch = |call: &HostCall| call.caller.class == Some(ApiClass::Launch) && !call.ops.is_empty();
-    let launches = facts.cost(
-        calls
-            .iter()
-            .filter(|call| is_launch(call))
-            .map(|call| (call.caller.line, 1.0 + call.before.of(Activity::Dispatch))),
-    );
-    if launches.count < MIN_LAUNCHES {
-        return None;
-    }
-    let is_in_model = |call: &HostCall| call.caller.backward || call.caller.layer != LayerId::OTHER;
-    let is_captured = |index: usize| {
-        facts.wait_causes[index].is_none()
-            && matches!(calls[index].caller.class, Some(ApiClass::Launch | ApiClass::Copy))
-    };
-    let is_in_module = |call: &HostCall| facts.profile.layer(call.caller.layer).model.is_some();
-    let compiles_modules = facts.framework == Framework::PyTorch && calls.iter().any(is_in_module);
-    let with_graph = facts.saving(|replay, outlook| {
-        let mut was_in_model = false;
-        replay.edit_calls(|index, call, times| {
-            // In the worst case only the modules are compiled, and the loss and the optimizer launch as before.
-            let is_left_out = call.caller.layer == LayerId::OPTIMIZER || compiles_modules && !is_in_module(call);
-            let share = outlook.pick(0.95, if is_left_out { 0.0 } else { 0.7 });
-            let is_in_compiled = is_in_module(call) || call.caller.backward;
-            if compiles_modules && is_in_compiled && !was_in_model {
-                times.before_ns += outlook.pick(0.0, COMPILED_CALL_NS);
-            }
-            was_in_model = is_in_compiled;
-            if is_captured(index) {
-                let is_inside = is_in_model(call) && index > 0 && is_in_model(&calls[index - 1]);
-                let limit = if is_inside { f64::INFINITY } else { MAX_DISPATCH_NS };
-                times.before_ns -= share * call.before.of(Activity::Dispatch).min(limit);
-                times.own_ns -= share * call.own_ns.min(MAX_DISPATCH_NS);
-            }
-        });
-    });
+    let launches = launches(facts)?;
+    let with_graph = facts.saving(|replay, outlook| capture(facts, replay, outlook));
     if facts.percent(with_graph.expected_ns) < MIN_PERCENT {
         return None;
     }
     let (action, saving) = match obstacle(facts) {
         Some(action) => (action, Saving::uncertain(SAVED_WITHOUT_GRAPH * with_graph.expected_ns)),
         None => {
-            let (action, is_certain) = graph_action(facts);
-            let checks_arguments = facts.wait_count(|cause| cause == WaitCause::ArgumentCheck) > 0.0;
-            let first = if checks_arguments { NO_ARGUMENT_CHECKS } else { "" };
-            (format!("{first}{action}"), with_graph.certain_if(is_certain))
+            let (action, is_certain) = complete_graph_action(facts);
+            (action, with_graph.certain_if(is_certain))
         }
     };
     let kernels = facts.timeline.ops.iter().filter(|op| op.work.kernel().is_some());
@@ -83,6 +48,55 @@ pub fn check(facts: &Facts) -> Option<Proposal> {
         saving,
         line: launches.line,
     })
+}
+
+/// How to capture the step in a CUDA graph, unless it has too few launches or cannot be captured.
+pub fn how_to_capture(facts: &Facts) -> Option<String> {
+    (launches(facts).is_some() && obstacle(facts).is_none()).then(|| complete_graph_action(facts).0)
+}
+
+/// `None` if there are too few for a graph to help.
+fn launches(facts: &Facts) -> Option<Cost> {
+    let is_launch = |call: &&HostCall| call.caller.class == Some(ApiClass::Launch) && !call.ops.is_empty();
+    let calls = facts.timeline.calls.iter().filter(is_launch);
+    let cost = facts.cost(calls.map(|call| (call.caller.line, 1.0 + call.before.of(Activity::Dispatch))));
+    (cost.count >= MIN_LAUNCHES).then_some(cost)
+}
+
+/// Takes off the host's time what a CUDA graph would.
+pub fn capture<'a>(facts: &Facts<'_, 'a>, replay: &mut Replay<'_, 'a>, outlook: Outlook) {
+    let calls = &facts.timeline.calls;
+    let is_in_model = |call: &HostCall| call.caller.backward || call.caller.layer != LayerId::OTHER;
+    let is_captured = |index: usize| {
+        facts.wait_causes[index].is_none()
+            && matches!(calls[index].caller.class, Some(ApiClass::Launch | ApiClass::Copy))
+    };
+    let is_in_module = |call: &HostCall| facts.profile.layer(call.caller.layer).model.is_some();
+    let compiles_modules = facts.framework == Framework::PyTorch && calls.iter().any(is_in_module);
+    let mut was_in_model = false;
+    replay.edit_calls(|index, call, times| {
+        // In the worst case only the modules are compiled, and the loss and the optimizer launch as before.
+        let is_left_out = call.caller.layer == LayerId::OPTIMIZER || compiles_modules && !is_in_module(call);
+        let share = outlook.pick(0.95, if is_left_out { 0.0 } else { 0.7 });
+        let is_in_compiled = is_in_module(call) || call.caller.backward;
+        if compiles_modules && is_in_compiled && !was_in_model {
+            times.before_ns += outlook.pick(0.0, COMPILED_CALL_NS);
+        }
+        was_in_model = is_in_compiled;
+        if is_captured(index) {
+            let is_inside = is_in_model(call) && index > 0 && is_in_model(&calls[index - 1]);
+            let limit = if is_inside { f64::INFINITY } else { MAX_DISPATCH_NS };
+            times.before_ns -= share * call.before.of(Activity::Dispatch).min(limit);
+            times.own_ns -= share * call.own_ns.min(MAX_DISPATCH_NS);
+        }
+    });
+}
+
+fn complete_graph_action(facts: &Facts) -> (String, bool) {
+    let (action, is_certain) = graph_action(facts);
+    let checks_arguments = facts.wait_count(|cause| cause == WaitCause::ArgumentCheck) > 0.0;
+    let first = if checks_arguments { NO_ARGUMENT_CHECKS } else { "" };
+    (format!("{first}{action}"), is_certain)
 }
 
 /// What to do instead, if something keeps the step from being captured.

@@ -6,6 +6,7 @@ mod data_loader;
 mod exposed_communication;
 mod fp32_gradients;
 mod garbage_collection;
+pub mod hidden_by_launches;
 mod host_work;
 mod launch_bound;
 mod layout_conversion;
