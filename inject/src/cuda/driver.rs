@@ -113,7 +113,7 @@ impl Driver {
         ask(self.context_device, 0, |f, out| unsafe { f(out) }).map(|device| device as u32)
     }
 
-    /// After a fault in the calling thread's context, its error. Unlike `cuCtxGetDevice`, this call looks for one.
+    /// Returns the current context's sticky error, which `cuCtxGetDevice` does not report.
     pub fn context_status(&self) -> CuResult {
         // SAFETY: the call only writes its answer. It does not wait for the GPU, and leaves any capture intact.
         self.is_capturing.map_or(0, |f| unsafe { f(null_mut(), &mut 0) })
@@ -122,7 +122,7 @@ impl Driver {
     /// Makes the context current on one of the library's own threads.
     ///
     /// # Safety
-    /// `context` is live.
+    /// `context` is live, or null for none.
     pub unsafe fn adopt(&self, context: Handle) -> bool {
         // SAFETY: the caller's promise.
         self.set_context.is_some_and(|f| unsafe { f(context) } == 0)

@@ -34,6 +34,7 @@ pub struct Progress {
     pub(super) threads: Mutex<Vec<Weak<Waiting>>>,
     /// An exit handler that calls [`Progress::look_for_fault_at_exit`].
     at_exit: extern "C" fn(),
+    has_exit_handler: AtomicBool,
     is_reporting_fault: AtomicBool,
     /// They are kept for the writer, since a program may reset the device as soon as it has seen the error.
     streams_at_fault: OnceLock<Vec<Arc<Stream>>>,
@@ -49,6 +50,7 @@ impl Progress {
             has_programmatic_launches: AtomicBool::new(false),
             threads: Mutex::default(),
             at_exit,
+            has_exit_handler: AtomicBool::new(false),
             is_reporting_fault: AtomicBool::new(false),
             streams_at_fault: OnceLock::new(),
         }
@@ -71,8 +73,7 @@ impl Progress {
     #[cold]
     pub(super) unsafe fn add_stream(&self, recorder: &'static Recorder, thread: &mut Thread, stream: Handle) -> bool {
         // By the first launch the driver and the runtime have registered their exit handlers, so ours runs before them.
-        static HAS_EXIT_HANDLER: AtomicBool = AtomicBool::new(false);
-        if !HAS_EXIT_HANDLER.swap(true, AcqRel) {
+        if !self.has_exit_handler.swap(true, AcqRel) {
             os::at_exit(self.at_exit);
         }
         if recorder.driver.device_count() != Some(1) {

@@ -18,22 +18,34 @@ use crate::recorder::{Recorder, Thread, spawn};
 const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
 
 impl Progress {
-    /// Checks the calling thread's context.
-    pub fn look_for_fault(&self, recorder: &'static Recorder, thread: &mut Thread) {
-        self.take_answer(recorder, thread, recorder.driver.context_status());
+    /// Call before a context is destroyed or reset, which waits for the driver in any case. `is_ending` gets the handle and
+    /// the device of the calling thread's context, which is the only one that can be checked.
+    pub fn look_for_fault(
+        &self,
+        recorder: &'static Recorder,
+        thread: &mut Thread,
+        is_ending: impl Fn(Handle, u32) -> bool,
+    ) {
+        if self.unconfirmed_context(recorder).is_some_and(|(context, device)| is_ending(context, device)) {
+            self.take_answer(recorder, thread, recorder.driver.context_status());
+        }
     }
 
-    /// The same from another thread, which the exit does not wait for. One of the program's threads may hold the driver's
-    /// lock for ever, in a launch behind a kernel that hangs.
+    /// Asks from a new thread, and waits only briefly for it. One of the program's threads may hold the driver's lock for
+    /// ever, in a launch behind a kernel that hangs.
     pub fn look_for_fault_at_exit(&self, recorder: &'static Recorder, thread: &mut Thread) {
-        let Some(context) = recorder.driver.context().map(|context| context as usize) else { return };
+        let Some(context) = self.unconfirmed_context(recorder).map(|(context, _)| context as usize) else { return };
         let answer = Arc::new((Futex::default(), AtomicI32::new(0)));
         let shared = answer.clone();
         let ask = move || {
             let (is_answered, status) = &*shared;
-            // SAFETY: the context is current on the exiting thread, which waits here.
-            if unsafe { recorder.driver.adopt(context as Handle) } {
-                status.store(recorder.driver.context_status(), Relaxed);
+            // SAFETY: the context has not ended, and the driver stays up while the exiting thread waits. After a timeout,
+            // this thread is in the same position as the program's blocked one.
+            unsafe {
+                if recorder.driver.adopt(context as Handle) {
+                    status.store(recorder.driver.context_status(), Relaxed);
+                    recorder.driver.adopt(std::ptr::null_mut());
+                }
             }
             is_answered.increment();
         };
@@ -42,6 +54,16 @@ impl Progress {
             is_answered.wait_for(1, os::later(os::now(), EXIT_TIMEOUT));
             self.take_answer(recorder, thread, status.load(Relaxed));
         }
+    }
+
+    /// The calling thread's context and its device, if it has launches that are not known to have finished.
+    fn unconfirmed_context(&self, recorder: &Recorder) -> Option<(Handle, u32)> {
+        if self.streams_at_fault().is_some() || recorder.sink.status.has_ended() {
+            return None;
+        }
+        let (context, streams) = (recorder.driver.context()?, self.streams.all());
+        let mut own = streams.iter().filter(|stream| stream.context.handle == context as usize);
+        own.find(|stream| stream.last_launch() > stream.position().0).map(|stream| (context, stream.place.device))
     }
 
     fn take_answer(&self, recorder: &'static Recorder, thread: &mut Thread, status: CuResult) {

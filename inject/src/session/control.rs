@@ -122,7 +122,7 @@ pub extern "C" fn finish_counters_at_exit() {
 
 /// The exit handler that the progress collector registers.
 pub extern "C" fn look_for_fault_at_exit() {
-    if let Some(session) = own_session().filter(|session| !session.status().has_ended()) {
+    if let Some(session) = own_session() {
         guard::enter(|thread| session.progress.look_for_fault_at_exit(&session.recorder, thread));
     }
 }

@@ -64,8 +64,12 @@ pub enum ContextEnd {
 
 pub fn end_context(end: ContextEnd, real: impl FnOnce() -> CuResult) -> CuResult {
     let is_certain = !matches!(end, ContextEnd::Release(_));
-    if let Some(session) = Session::current().filter(|session| !session.status().has_ended()) {
-        guard::enter(|thread| session.progress.look_for_fault(&session.recorder, thread));
+    if let Some(session) = Session::current().filter(|_| is_certain) {
+        let is_ending = |context, device| match end {
+            ContextEnd::Destroy(destroyed) => destroyed == context,
+            ContextEnd::Reset(ordinal) | ContextEnd::Release(ordinal) => ordinal as u32 == device,
+        };
+        guard::enter(|thread| session.progress.look_for_fault(&session.recorder, thread, is_ending));
     }
     with_session(|session| {
         session.sampling.timer.context_ends(&session.recorder, is_certain);

@@ -118,13 +118,18 @@ def test_a_fault_that_no_followed_call_returned_is_found(kerntap, mode, last, st
     trace = kerntap.record(python(source), status=status)
     assert (ending(trace)["cause"], ending(trace)["error"]) == ("gpu-fault", "CUDA error 700")
     assert [row["name"] for row in trace.rows("unfinished")] == ["gather_rows"]
-    assert "No launch, copy or sync returned the error." in words(trace.stderr)
+    assert "kerntap found the error as the program exited" in words(trace.stderr)
 
 
 def test_the_exit_does_not_wait_for_a_driver_whose_lock_is_held(kerntap, mode):
-    source = "import os; gpu.launch('kernel'); gpu.sync(); os.environ['FAKE_CUDA_LOCK_IS_HELD'] = '1'"
+    source = """
+        gpu.launch("kernel", 1000, count=3)
+        gpu.sync()
+        gpu.launch("kernel", 500_000_000)
+        __import__("os").environ["FAKE_CUDA_LOCK_IS_HELD"] = "1"
+    """
     trace = kerntap.record(python(source))
-    assert (ending(trace)["cause"], trace.calls, trace.health["complete"]) == ("exit", {"kernel": 1}, True)
+    assert (ending(trace)["cause"], trace.calls, trace.health["complete"]) == ("exit", {"kernel": 4}, True)
 
 
 def test_a_reset_straight_after_the_error_keeps_the_suspects(kerntap, mode):

@@ -45,6 +45,8 @@ const MIN_SUGGESTION_PERCENT: f64 = 5.0;
 const MAX_STATED_OVER_WORST: f64 = 1.6;
 /// If the worst case is a smaller part of the expected saving, the estimate is too loose to promise.
 const MIN_WORST_OF_EXPECTED: f64 = 0.3;
+/// A suggestion gives way to the same change with a CUDA graph if that saves this many times more.
+const MIN_GAIN_TOGETHER: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Confidence {
@@ -106,8 +108,16 @@ fn advice_on_time(selection: &Selection) -> Vec<Advice> {
     let Some(mut facts) = Facts::gather(selection) else { return Vec::new() };
     let mut advice: Vec<_> =
         rules::propose(&facts).into_iter().filter_map(|proposal| judge(&facts, proposal)).collect();
-    let hidden = rules::hidden_by_launches::check(&mut facts, |id| advice.iter().any(|one| one.id == id));
-    advice.extend(hidden.and_then(|proposal| judge(&facts, proposal)));
+    let is_better_alone = |together: &Proposal| {
+        let alone = advice.iter().find(|alone| alone.id == together.id);
+        alone.is_some_and(|alone| {
+            alone.confidence == Confidence::High || MIN_GAIN_TOGETHER * alone.saving_ns > together.saving.expected_ns
+        })
+    };
+    if let Some(together) = rules::hidden_by_launches::check(&mut facts, is_better_alone) {
+        advice.retain(|alone| alone.id != together.id);
+        advice.extend(judge(&facts, together));
+    }
     advice.sort_by(|a, b| a.confidence.cmp(&b.confidence).then(b.saving_ns.total_cmp(&a.saving_ns)));
     advice
 }

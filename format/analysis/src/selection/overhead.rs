@@ -4,6 +4,7 @@ use kerntap_trace::ApiClass;
 
 use super::{Part, Selection, Split};
 use crate::Process;
+use crate::loop_map::LoopMap;
 use crate::profile::timeline::Call;
 
 /// What kerntap costs, from docs/performance.md: on the host for a recorded call, and on the GPU for a kernel and for a
@@ -26,10 +27,14 @@ pub fn overhead_ns(steady: &Selection, steps: u64, split: Split) -> u64 {
         // What the host has lost since it last waited for the GPU. It delays the step once the GPU waits for the host.
         let mut behind_ns = 0;
         let (mut last_call, mut newest_call) = (None, 0);
+        let mut busy_until = LoopMap::<_, u64>::default();
         for (op, call) in part.ops().filter_map(|op| Some((op, process.call(op)?))) {
             // The nodes of a graph share one launch.
             let is_new_call = last_call.replace(op.call) != Some(op.call);
             let span = process.call_span(call);
+            let busy_until = busy_until.or_default(process.work(op).device());
+            let was_idle = op.start >= *busy_until;
+            *busy_until = process.span(op).map_or(0, |span| span.end).max(*busy_until);
             if op.call as usize > newest_call {
                 if behind_ns > 0 && may_have_waited(process, &process.calls[newest_call..=op.call as usize]) {
                     behind_ns = 0;
@@ -48,7 +53,7 @@ pub fn overhead_ns(steady: &Selection, steps: u64, split: Split) -> u64 {
             }
             // A blocking copy always starts before its call ends, however long it was queued.
             let submitted = span.map(|call| call.end.min(call.start + MAX_UNBLOCKED_CALL_NS));
-            if submitted.is_some_and(|submitted| op.start < submitted + AWAITED_WITHIN_NS) {
+            if was_idle && submitted.is_some_and(|submitted| op.start < submitted + AWAITED_WITHIN_NS) {
                 on_host += std::mem::take(&mut behind_ns);
             }
         }

@@ -188,7 +188,7 @@ fn write_standstill(
     lines.extend(standstill.fault.filter(is_noticed_later).map(|fault| {
         let (call, place) = (inert(&fault.call), at(profile, fault.line));
         if call.is_empty() {
-            "No launch, copy or sync returned the error. kerntap found it when the CUDA context ended.".to_owned()
+            "kerntap found the error as the program exited or ended its CUDA context.".to_owned()
         } else {
             format!("The error was returned by {call}{place}, but that is only where CUDA noticed it.")
         }

@@ -16,8 +16,8 @@ const MAX_GRAPH_PERCENT: f64 = 30.0;
 /// The faster kernels must save this share of the step beyond the graph, and no less than the graph itself does.
 const MIN_PERCENT_BEYOND_GRAPH: f64 = 15.0;
 
-/// The change to the kernels that saves most together with a CUDA graph, of those that are not advised alone.
-pub fn check(facts: &mut Facts, is_advised: impl Fn(&str) -> bool) -> Option<Proposal> {
+/// The change to the kernels that saves most together with a CUDA graph. `is_better_alone` rules changes out.
+pub fn check(facts: &mut Facts, is_better_alone: impl Fn(&Proposal) -> bool) -> Option<Proposal> {
     if !facts.has_loop || !matches!(WorkerLimit::of(facts), WorkerLimit::NotSeen) {
         return None;
     }
@@ -27,7 +27,7 @@ pub fn check(facts: &mut Facts, is_advised: impl Fn(&str) -> bool) -> Option<Pro
         return None;
     }
     facts.companion = Some(launch_bound::capture);
-    let proposals = FOR_KERNELS.iter().filter_map(|rule| rule(facts)).filter(|proposal| !is_advised(proposal.id));
+    let proposals = FOR_KERNELS.iter().filter_map(|rule| rule(facts)).filter(|proposal| !is_better_alone(proposal));
     let best = proposals.max_by(|one, other| one.saving.expected_ns.total_cmp(&other.saving.expected_ns));
     facts.companion = None;
 
@@ -35,9 +35,9 @@ pub fn check(facts: &mut Facts, is_advised: impl Fn(&str) -> bool) -> Option<Pro
     let beyond_graph_ns = saving.expected_ns - graph_ns;
     (facts.percent(beyond_graph_ns) >= MIN_PERCENT_BEYOND_GRAPH && beyond_graph_ns >= graph_ns).then(|| Proposal {
         id,
-        finding,
+        finding: format!("{finding}, while launches keep the host about as busy as the GPU"),
         action: format!(
-            "{action}. Launching would then limit the step, so the saving also needs a CUDA graph. \
+            "{action}. Launching would then limit the step, so the saving also needs fewer launches. \
              {graph_action}"
         ),
         saving: Saving::uncertain(saving.expected_ns),
